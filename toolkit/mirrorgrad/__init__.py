@@ -1,0 +1,32 @@
+"""Mirrorgrad: see and debug gradients.
+
+>>> import numpy as np, mirrorgrad as mg
+>>> mg.explain(lambda x1, x2: np.log(x1) + x1 * x2 - np.sin(x2), 2.0, 5.0)
+"""
+
+from mirrorgrad import ops, passes
+from mirrorgrad.errors import MirrorgradError
+from mirrorgrad.ir.function import Function
+from mirrorgrad.ir.program import Program
+from mirrorgrad.ir.types import TensorType
+from mirrorgrad.runtime.executors import run
+from mirrorgrad.trace.references import ref
+from mirrorgrad.transforms import cond, scan, while_loop
+from mirrorgrad.transforms.arrays import (
+    collapse_sum_like,
+    collapse_sum_to,
+    erf,
+    gather_nd,
+    logsumexp,
+    one_hot,
+    reshape_like,
+    rsqrt,
+    scatter_add,
+    shape_of,
+)
+from mirrorgrad.transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from mirrorgrad.transforms.functions import checkpoint, custom_vjp, function, jit, stop_gradient
+from mirrorgrad.transforms.staging import trace
+from mirrorgrad.transforms.user_ops import define_op
+
+__version__ = "0.1.0"

@@ -1,0 +1,87 @@
+"""Every deliberate error: what went wrong, at which of the user's lines, and the remedy."""
+
+from __future__ import annotations
+
+from typing import Self
+
+from mirrorgrad.origin import Origin, origin_of, user_frame
+
+
+class MirrorgradError(Exception):
+    """Base of all deliberate errors. Each also derives from the fitting built-in."""
+
+    def __init__(self, problem: str, fix: str = "") -> None:
+        super().__init__(problem, fix)
+        self.problem = problem
+        self.fix = fix
+        self.op: str | None = None
+        self.origin = origin_of(user_frame())
+
+    def at(self, origin: Origin | None, op: str | None = None) -> Self:
+        """Blame the line that made a node, rather than the line that is running now."""
+        if origin is not None and origin.file:
+            self.origin = origin
+        self.op = op or self.op
+        return self
+
+    def __str__(self) -> str:
+        lines = [f"{self.op}: {self.problem}" if self.op else self.problem]
+        if self.origin.file:
+            lines.append(f"  at {self.origin.place}")
+        if self.origin.source:
+            lines.append(f"    {self.origin.source}")
+        if self.fix:
+            lines.append(f"  Fix: {self.fix}")
+        return "\n".join(lines)
+
+
+class ArgumentError(MirrorgradError, ValueError):
+    """An argument has a value that makes no sense here."""
+
+
+class ShapeError(MirrorgradError, ValueError):
+    """Shapes do not fit together."""
+
+
+class AxisError(ShapeError, IndexError):
+    """An axis that the array does not have."""
+
+
+class DTypeError(MirrorgradError, TypeError):
+    """A dtype, or a kind of Python object, that cannot be used here."""
+
+
+class StructureError(MirrorgradError, TypeError, ValueError):
+    """Arguments or results are not of the number, nesting or type that is called for."""
+
+
+class OutOfRangeError(MirrorgradError, IndexError, ValueError):
+    """An index or a class label lies outside its array."""
+
+
+class TraceError(MirrorgradError, TypeError):
+    """A traced value was used in a way that tracing cannot follow."""
+
+
+class SymbolicSizeError(TraceError):
+    """Python needed a plain number where a dimension is still a name."""
+
+
+class UnsupportedError(MirrorgradError, NotImplementedError, TypeError):
+    """A function, keyword or combination that Mirrorgrad does not cover."""
+
+
+class GuardError(MirrorgradError, ValueError):
+    """A stored program met values for which Python would have taken another path."""
+
+
+class LimitError(MirrorgradError, RuntimeError):
+    """A stated limit of size was passed."""
+
+
+class DepthError(LimitError, RecursionError):
+    """Calls nest more deeply than the stated limit."""
+
+
+class InvalidProgramError(MirrorgradError, ValueError):
+    """A program breaks a rule of the IR."""

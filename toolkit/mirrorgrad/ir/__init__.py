@@ -1,0 +1,1 @@
+"""The intermediate representation: types, functions as networkx graphs, and programs."""

@@ -1,0 +1,113 @@
+"""A program: named functions, one of which is the entry."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from mirrorgrad.errors import MirrorgradError
+from mirrorgrad.ir.function import Function
+from mirrorgrad.ir.graph import FrozenDict
+from mirrorgrad.ir.op import Attrs, attr_key
+
+
+class MissingFunctionError(MirrorgradError, KeyError, ValueError):
+    """A program has no function of that name."""
+
+
+class Program(Mapping[str, Function]):
+    """An immutable mapping from names to functions. `str(program)` is its text form."""
+
+    def __init__(
+        self, functions: Iterable[Function], entry: str, attrs: Attrs | None = None
+    ) -> None:
+        self._functions = {function.name: function for function in functions}
+        self._entry = self[entry].name
+        self._attrs = FrozenDict({name: _frozen(value) for name, value in (attrs or {}).items()})
+        #: What executors have worked out from this program and want to keep.
+        self.derived: dict[Any, Any] = {}
+
+    @property
+    def entry(self) -> str:
+        """The name of the function that runs by default."""
+        return self._entry
+
+    @property
+    def attrs(self) -> Attrs:
+        return self._attrs
+
+    def with_attrs(self, **attrs: Any) -> Program:
+        """The same program with these attributes added or replaced."""
+        return Program(self.values(), self.entry, {**self.attrs, **attrs})
+
+    def with_functions(self, *functions: Function, entry: str | None = None) -> Program:
+        """The same program with these functions added or replaced."""
+        return Program([*self.values(), *functions], entry or self.entry, self.attrs)
+
+    def map(self, change: Callable[[Function], Function]) -> Program:
+        return self.with_functions(*map(change, self.values()))
+
+    def __getitem__(self, name: str) -> Function:
+        if name not in self._functions:
+            raise MissingFunctionError(
+                f"the program has no function named {name!r}",
+                f"choose one of {', '.join(self._functions)}",
+            )
+        return self._functions[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._functions
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._functions)
+
+    def __len__(self) -> int:
+        return len(self._functions)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Program)
+            and (self.entry, self._functions) == (other.entry, other._functions)
+            and attr_key(self.attrs) == attr_key(other.attrs)
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.entry, frozenset(self)))
+
+    def __repr__(self) -> str:
+        from mirrorgrad.ir.printer import print_program
+
+        return print_program(self)
+
+    def _repr_html_(self) -> str:
+        from mirrorgrad.ir.printer import highlight, print_program
+
+        return highlight(print_program(self, brief=True))
+
+
+def frozen_array(array: np.ndarray | np.generic) -> np.ndarray:
+    """A read-only copy, so that later changes to the caller's array cannot reach a program."""
+    copy = np.array(array, order="C")
+    copy.flags.writeable = False
+    return copy
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return tuple(map(_frozen, value))
+    if isinstance(value, np.generic):
+        return value.item()
+    return frozen_array(value) if isinstance(value, np.ndarray) else value
+
+
+def reachable(roots: Iterable[Function], find: Callable[[str], Function]) -> list[Function]:
+    """These functions, then all that they call, directly or not."""
+    found = list(roots)
+    seen = {function.name for function in found}
+    for function in found:
+        fresh = [name for name in function.callees if name not in seen]
+        seen.update(fresh)
+        found.extend(map(find, fresh))
+    return found

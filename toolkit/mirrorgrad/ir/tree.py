@@ -1,0 +1,119 @@
+"""Nested tuples, lists and dicts. They exist only at a function's boundary."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from mirrorgrad.errors import StructureError
+
+
+@dataclass(frozen=True, slots=True)
+class Tree:
+    """The nesting of a value, without its leaves."""
+
+    kind: str  # "leaf", "none", "tuple", "list" or "dict"
+    children: tuple[Tree, ...] = ()
+    keys: tuple[Any, ...] = ()
+    named_tuple: Any = field(default=None, compare=False)
+
+    @property
+    def size(self) -> int:
+        return 1 if self.kind == "leaf" else sum(child.size for child in self.children)
+
+    def build(self, leaves: Iterable[Any]) -> Any:
+        """The nested value that has these leaves."""
+        return self._build(iter(leaves))
+
+    def _build(self, leaves: Iterator[Any]) -> Any:
+        if self.kind in ("leaf", "none"):
+            return next(leaves) if self.kind == "leaf" else None
+        items = [child._build(leaves) for child in self.children]
+        if self.kind == "dict":
+            return dict(zip(self.keys, items))
+        if self.named_tuple:
+            return self.named_tuple(*items)
+        return items if self.kind == "list" else tuple(items)
+
+    def paths(self) -> list[tuple[Any, ...]]:
+        """For each leaf, the indices and keys that lead to it."""
+        if self.kind == "leaf":
+            return [()]
+        steps = self.keys or range(len(self.children))
+        return [(step, *rest) for step, c in zip(steps, self.children) for rest in c.paths()]
+
+    def leaves_of(self, value: Any, what: str, none_fills: bool = False) -> list[Any]:
+        """The leaves of a value that must have this nesting. Tuples and lists are alike here.
+
+        With `none_fills`, None may stand for any part, and gives None for each leaf of it.
+        """
+        if value is None and (none_fills or self.kind == "none"):
+            return [None] * self.size
+        if self.kind == "leaf" and value is not None and not isinstance(value, Mapping):
+            return [value]
+        items = None
+        if self.kind == "dict" and isinstance(value, Mapping) and set(value) == set(self.keys):
+            items = [value[key] for key in self.keys]
+        elif self.kind in ("tuple", "list") and isinstance(value, tuple | list):
+            items = list(value)
+        if items is None or len(items) != len(self.children):
+            raise StructureError(
+                f"{what} should be nested like {self}, but is nested like {flatten(value)[1]}",
+                "give the same tuples, lists and dict keys in both places",
+            )
+        parts = [c.leaves_of(item, what, none_fills) for c, item in zip(self.children, items)]
+        return [leaf for part in parts for leaf in part]
+
+    def show(self, leaves: Iterable[str]) -> str:
+        """Python text for the nested value, given the text of each leaf."""
+        return self._show(iter(leaves))
+
+    def _show(self, leaves: Iterator[str]) -> str:
+        if self.kind in ("leaf", "none"):
+            return next(leaves) if self.kind == "leaf" else "None"
+        items = [child._show(leaves) for child in self.children]
+        if self.kind == "dict":
+            return "{" + ", ".join(f"{key!r}: {item}" for key, item in zip(self.keys, items)) + "}"
+        body = ", ".join(items)
+        return f"[{body}]" if self.kind == "list" else f"({body}{',' * (len(items) == 1)})"
+
+    def __str__(self) -> str:
+        return self.show(["array"] * self.size)
+
+
+LEAF = Tree("leaf")
+NONE = Tree("none")
+
+
+def tuple_of(children: Iterable[Tree]) -> Tree:
+    return Tree("tuple", tuple(children))
+
+
+def flat_tuple(count: int) -> Tree:
+    return tuple_of([LEAF] * count)
+
+
+def flatten(value: Any) -> tuple[list[Any], Tree]:
+    """A nested value's leaves, in order, and its nesting."""
+    leaves: list[Any] = []
+
+    def visit(item: Any) -> Tree:
+        if item is None:
+            return NONE
+        if isinstance(item, Mapping):
+            return Tree("dict", tuple(map(visit, item.values())), tuple(item))
+        if isinstance(item, list):
+            return Tree("list", tuple(map(visit, item)))
+        if isinstance(item, tuple):
+            named = type(item) if hasattr(item, "_fields") else None
+            return Tree("tuple", tuple(map(visit, item)), (), named)
+        leaves.append(item)
+        return LEAF
+
+    return leaves, visit(value)
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    leaves, tree = flatten(value)
+    return tree.build([function(leaf) for leaf in leaves])

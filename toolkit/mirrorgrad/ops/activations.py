@@ -1,0 +1,100 @@
+"""Activation functions. In each rule, `g` is the adjoint of the result `out`."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from mirrorgrad.ir.recording import Array
+from mirrorgrad.ir.types import TensorType
+from mirrorgrad.ops.base import TensorOp
+from mirrorgrad.ops.elementwise import Elementwise
+from mirrorgrad.ops.samples import Sample, real
+from mirrorgrad.ops.transcendental import erf, sigmoid
+from mirrorgrad.ops.typing_rules import check_axes, require_floats
+
+# `where` and not a product: an infinite adjoint times a zero slope would be NaN.
+relu = Elementwise(
+    "relu", lambda x: np.maximum(x, 0), "T(0) if x < 0 else x",
+    lambda g, out, x: np.where(x <= 0, 0, g), tvm="nn.relu",
+)  # fmt: skip
+leaky_relu = Elementwise(
+    "leaky_relu", lambda x, slope: np.where(x > 0, x, slope * x), "x if x > 0 else T({slope}) * x",
+    lambda g, out, x, slope: np.where(x > 0, g, slope * g),
+    samples=[Sample(real("n", 3), slope=0.1)], tvm="nn.leakyrelu",
+)  # fmt: skip
+elu = Elementwise(
+    "elu", lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x)),
+    "x if x > 0 else T({alpha}) * expm1(x)",
+    lambda g, out, x, alpha: np.where(x > 0, g, g * (out + alpha)),
+    samples=[Sample(real("n", 3), alpha=0.7)],
+)  # fmt: skip
+softplus = Elementwise(
+    "softplus", lambda x, threshold: np.where(x > threshold, x, np.logaddexp(x, 0)),
+    "x if x > T({threshold}) else logaddexp(x, T(0))",
+    lambda g, out, x, threshold: np.where(x > threshold, g, g * sigmoid(x)),
+    samples=[Sample(real("n", 3), threshold=20.0)], tvm="nn.softplus",
+)  # fmt: skip
+
+
+def _silu_slope(x: Array) -> Array:
+    gate = sigmoid(x)
+    return gate * (1 + x * (1 - gate))
+
+
+silu = Elementwise(
+    "silu", lambda x: x / (1 + np.exp(-x)), "x / (T(1) + exp(-x))",
+    lambda g, out, x: g * _silu_slope(x), tvm="nn.silu",
+)  # fmt: skip
+
+
+def _normal_cdf(x: Array) -> Array:
+    return 0.5 * (1 + erf(x * math.sqrt(0.5)))
+
+
+def _gelu(x: Array) -> Array:
+    return x * _normal_cdf(x)
+
+
+gelu = Elementwise(
+    "gelu", _gelu, "",
+    lambda g, out, x: g * (_normal_cdf(x) + x * np.exp(-0.5 * (x * x)) * (2 * math.pi) ** -0.5),
+    expand=_gelu, tvm="nn.gelu",
+)  # fmt: skip
+gelu_tanh = TensorOp(
+    "gelu_tanh",
+    lambda x: TensorType(x.shape, require_floats(x)),
+    expand=lambda x: 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
+    samples=[Sample(real("n", 3))],
+    tvm="nn.gelu_tanh",
+)
+
+
+def _along_axis(x: TensorType, axis: int) -> TensorType:
+    check_axes(axis, x.ndim)
+    return TensorType(x.shape, require_floats(x))
+
+
+def _softmax(x: Array, axis: int) -> Array:
+    weights = np.exp(x - np.max(x, axis, keepdims=True))
+    return weights / np.sum(weights, axis, keepdims=True)
+
+
+def _log_softmax(x: Array, axis: int) -> Array:
+    shifted = x - np.max(x, axis, keepdims=True)
+    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+
+
+_AXIS_SAMPLES = [Sample(real("n", 3), axis=1), Sample(real("n", 3, 2), axis=0)]
+
+softmax = TensorOp(
+    "softmax", _along_axis, expand=_softmax,
+    rules=[lambda g, out, x, axis: out * (g - np.sum(g * out, axis, keepdims=True))],
+    samples=_AXIS_SAMPLES, tvm="nn.softmax",
+)  # fmt: skip
+log_softmax = TensorOp(
+    "log_softmax", _along_axis, expand=_log_softmax,
+    rules=[lambda g, out, x, axis: g - np.exp(out) * np.sum(g, axis, keepdims=True)],
+    samples=_AXIS_SAMPLES, tvm="nn.log_softmax",
+)  # fmt: skip

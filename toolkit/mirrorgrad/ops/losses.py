@@ -1,0 +1,153 @@
+"""Losses on class labels. Scores have their classes on the last axis."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from mirrorgrad.errors import ArgumentError
+from mirrorgrad.ir.dims import show_shape
+from mirrorgrad.ir.recording import Array
+from mirrorgrad.ir.types import TensorType
+from mirrorgrad.ops.activations import log_softmax, softmax, softplus
+from mirrorgrad.ops.base import TensorOp
+from mirrorgrad.ops.elementwise import Elementwise, cast
+from mirrorgrad.ops.gathering import gather, one_hot
+from mirrorgrad.ops.samples import Sample, real, whole
+from mirrorgrad.ops.transcendental import sigmoid
+from mirrorgrad.ops.typing_rules import require, require_floats, require_integers, require_shape
+
+
+def reduce_losses(losses: Array, reduction: str) -> Array:
+    check_reduction(reduction)
+    return losses if reduction == "none" else getattr(np, reduction)(losses)
+
+
+def check_reduction(reduction: str) -> None:
+    if reduction not in ("mean", "sum", "none"):
+        raise ArgumentError(f"there is no reduction {reduction!r}", 'use "mean", "sum" or "none"')
+
+
+def _loss_type(
+    scores: TensorType, labels: TensorType, *weight: TensorType, reduction: str, ignore: int
+) -> TensorType:
+    check_reduction(reduction)
+    require_integers(labels, "class labels")
+    require(
+        scores.ndim >= 1 and labels.shape == scores.shape[:-1],
+        f"the scores have shape {show_shape(scores.shape)}, so the labels should have "
+        f"{show_shape(scores.shape[:-1])}, not {show_shape(labels.shape)}",
+        "give one class label for each row of scores; y.ravel() flattens a column of labels",
+    )
+    for each in weight:
+        require_shape(each, scores.shape[-1:], "the class weights")
+    return TensorType(labels.shape if reduction == "none" else (), require_floats(scores))
+
+
+def _shares(labels: Array, *weight: Array, dtype: np.dtype, reduction: str, ignore: int) -> Array:
+    counted = labels != ignore
+    shares = cast(counted, dtype)
+    if weight:
+        shares = shares * gather(cast(weight[0], dtype), np.where(counted, labels, 0), axis=0)
+    return shares / np.sum(shares) if reduction == "mean" else shares
+
+
+#: How much each sample counts in the loss: 1/n in a plain mean, and 0 if its label is ignored.
+share = TensorOp(
+    "share", lambda labels, *weight, dtype, **_: TensorType(labels.shape, dtype), expand=_shares,
+    notation=lambda xs, types, **_: f"share({', '.join(xs)})",
+    samples=[
+        Sample(whole("n", high=3), real(3, low=0.5), dtype=np.dtype(float), reduction="mean", ignore=1)
+    ],
+)  # fmt: skip
+
+
+def _chosen(scores: Array, labels: Array, ignore: int) -> Array:
+    return one_hot(labels, classes=scores.shape[-1], dtype=np.dtype(bool), ignore=ignore)
+
+
+def _nll_loss(log_p: Array, labels: Array, *weight: Array, reduction: str, ignore: int) -> Array:
+    losses = np.sum(np.where(_chosen(log_p, labels, ignore), -log_p, 0), axis=-1)
+    losses = losses * share(labels, *weight, dtype=log_p.dtype, reduction=reduction, ignore=ignore)
+    return losses if reduction == "none" else np.sum(losses)
+
+
+def _per_sample(g: Array, scores: Array, *labels_and_weight: Array, **how: Any) -> Array:
+    return (g * share(*labels_and_weight, dtype=scores.dtype, **how))[..., None]
+
+
+def _to_log_p(g: Array, out: Array, log_p: Array, labels: Array, *weight: Array, **how: Any) -> Any:
+    each = _per_sample(g, log_p, labels, *weight, **how)
+    return np.where(_chosen(log_p, labels, how["ignore"]), -each, 0)
+
+
+def _to_logits(g: Array, out: Array, z: Array, labels: Array, *weight: Array, **how: Any) -> Array:
+    error = softmax(z, axis=z.ndim - 1) - _chosen(z, labels, how["ignore"])
+    return error * _per_sample(g, z, labels, *weight, **how)
+
+
+def _to_weight(
+    loss: TensorOp, g: Array, out: Array, scores: Array, labels: Array, weight: Array,
+    reduction: str, ignore: int,
+) -> Array:  # fmt: skip
+    each = loss(scores, labels, reduction="none", ignore=ignore)
+    if reduction == "mean":
+        total = np.sum(share(labels, weight, dtype=out.dtype, reduction="sum", ignore=ignore))
+        each = (each - out) / total
+    return np.where(_chosen(scores, labels, ignore), (g * each)[..., None], 0)
+
+
+_SAMPLES = [
+    Sample(real("n", 3), whole("n", high=3), reduction="mean", ignore=-100),
+    Sample(real("n", 2, 3), whole("n", 2, high=3), real(3, low=0.5), reduction="mean", ignore=1),
+    Sample(real("n", 3), whole("n", high=3), reduction="none", ignore=0),
+]
+
+
+def _notation(name: str) -> Any:
+    return lambda xs, types, **_: f"{name}({', '.join(xs)})"
+
+
+nll_loss = TensorOp(
+    "nll_loss", _loss_type, expand=_nll_loss,
+    rules=[_to_log_p, None, lambda *args, **how: _to_weight(nll_loss, *args, **how)],
+    notation=_notation("nll_loss"), samples=_SAMPLES,
+    tvm="nn.nll_loss nll_loss_backward nn.cross_entropy_with_logits",
+)  # fmt: skip
+cross_entropy = TensorOp(
+    "cross_entropy", _loss_type,
+    expand=lambda logits, *rest, **how: nll_loss(
+        log_softmax(logits, axis=logits.ndim - 1), *rest, **how
+    ),
+    rules=[_to_logits, None, lambda *args, **how: _to_weight(cross_entropy, *args, **how)],
+    notation=_notation("cross_entropy"), samples=_SAMPLES, tvm="nn.cross_entropy",
+)  # fmt: skip
+
+
+def _bce_with_logits(x: Array, y: Array) -> Array:
+    return (1 - y) * softplus(x, threshold=np.inf) + y * softplus(-x, threshold=np.inf)
+
+
+bce_with_logits = Elementwise(
+    "bce_with_logits", _bce_with_logits, "",
+    lambda g, out, x, y: g * (sigmoid(x) - y), lambda g, out, x, y: -g * x,
+    expand=_bce_with_logits,
+)  # fmt: skip
+
+
+def _floored_log(x: Array) -> Array:
+    return np.maximum(np.log(x), -100)
+
+
+def _bce(p: Array, y: Array) -> Array:
+    return -(y * _floored_log(p) + (1 - y) * _floored_log(1 - p))
+
+
+# PyTorch's two floors, which keep the loss and its slope finite at probabilities 0 and 1.
+bce = Elementwise(
+    "bce", _bce, "",
+    lambda g, out, p, y: g * ((p - y) / np.maximum(p * (1 - p), 1e-12)),
+    lambda g, out, p, y: g * (_floored_log(1 - p) - _floored_log(p)),
+    expand=_bce, domain=(0.15, 0.85),
+)  # fmt: skip

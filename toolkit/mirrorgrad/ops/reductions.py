@@ -1,0 +1,193 @@
+"""Ops that fold axes away. `axis` is a sorted tuple. In each rule, `g` is the adjoint of `out`."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mirrorgrad.ir.dims import Dim, Shape, show_shape
+from mirrorgrad.ir.recording import Array
+from mirrorgrad.ir.types import TensorType
+from mirrorgrad.ops.base import Rule, TensorOp
+from mirrorgrad.ops.cumulative import product_before
+from mirrorgrad.ops.elementwise import cast
+from mirrorgrad.ops.gathering import positions_along
+from mirrorgrad.ops.lowering import Fold
+from mirrorgrad.ops.samples import Sample, real
+from mirrorgrad.ops.shapes import inverse_order, reshaped, stretched, transposed
+from mirrorgrad.ops.typing_rules import check_axes, float_dtype, require, total_dtype
+
+Axes = tuple[int, ...]
+
+
+def kept_shape(shape: Shape, axis: Axes) -> Shape:
+    return tuple(1 if at in axis else size for at, size in enumerate(shape))
+
+
+def _count(x: Array, axis: Axes) -> Dim:
+    return math.prod(x.shape[at] for at in axis)
+
+
+class Reduction(TensorOp):
+    """Its rule gets `g` and `out` in a shape that broadcasts against the operand."""
+
+    def __init__(
+        self,
+        name: str,
+        evaluate: Callable[..., Array] | None,
+        rule: Rule | None,
+        dtype: Callable[[np.dtype], Any] = lambda dtype: dtype,
+        needs_elements: bool = False,
+        extra: dict[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        def infer(x: TensorType, axis: Axes, keepdims: bool, **_: Any) -> TensorType:
+            check_axes(tuple(axis), x.ndim)
+            require(
+                not needs_elements or _count(x, axis) != 0,
+                f"there is no element to choose in shape {show_shape(x.shape)}",
+                "check why the array is empty",
+            )
+            rest = [size for at, size in enumerate(x.shape) if at not in axis]
+            return TensorType(kept_shape(x.shape, axis) if keepdims else rest, dtype(x.dtype))
+
+        def aligned(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool, **rest: Any) -> Any:
+            assert rule is not None
+            if axis != tuple(range(len(axis))):  # leading axes come back by broadcasting alone
+                g = reshaped(g, kept_shape(x.shape, axis))
+                out = None if self.linear else reshaped(out, g.shape)
+            return stretched(rule(g, out, x, axis, **rest), x.shape)
+
+        def notation(xs: list[str], types: Any, axis: Axes, keepdims: bool, **_: Any) -> str:
+            along = axis[0] if len(axis) == 1 else axis
+            return f"{name}({xs[0]}{'' if len(axis) == types[0].ndim else f', axis={along}'})"
+
+        cases = [((1,), False), ((0, 2), True), ((0, 1, 2), False), ((0,), False)]
+        samples = [Sample(real("n", 3, 2), axis=a, keepdims=k, **extra or {}) for a, k in cases]
+        super().__init__(
+            name, infer, evaluate, rules=[rule and aligned],
+            **{"notation": notation, "samples": samples} | options,
+        )  # fmt: skip
+
+
+def _total(ufunc: np.ufunc, x: Array, axis: Axes, keepdims: bool) -> Array:
+    return ufunc.reduce(x, axis, total_dtype(x.dtype), keepdims=keepdims)
+
+
+def _share_among_ties(g: Array, out: Array, x: Array, axis: Axes) -> Array:
+    chosen = cast(x == out, g.dtype)
+    return g * (chosen / np.sum(chosen, axis, keepdims=True))
+
+
+def _product_of_the_others(x: Array, axis: Axes) -> Array:
+    """`prod(x) / x`, without the division that fails at zero."""
+    order = [at for at in range(x.ndim) if at not in axis] + list(axis)
+    moved = transposed(x, order)
+    rows = reshaped(moved, (*moved.shape[: x.ndim - len(axis)], _count(x, axis)))
+    last = rows.ndim - 1
+    others = product_before(rows, last) * product_before(rows[..., ::-1], last)[..., ::-1]
+    return transposed(reshaped(others, moved.shape), inverse_order(order))
+
+
+sum_ = Reduction(
+    "sum", functools.partial(_total, np.add), lambda g, out, x, axis: g, total_dtype,
+    lowering=Fold("x + y", "zero"), linear="jointly", tvm="sum collapse_sum_to collapse_sum_like",
+)  # fmt: skip
+prod = Reduction(
+    "prod", functools.partial(_total, np.multiply),
+    lambda g, out, x, axis: g * _product_of_the_others(x, axis), total_dtype,
+    lowering=Fold("x * y", "one"), tvm="prod",
+)  # fmt: skip
+max_ = Reduction(
+    "max", np.max, _share_among_ties, needs_elements=True,
+    lowering=Fold("x if x > y or x != x else y", "lowest"), tvm="max",
+)  # fmt: skip
+min_ = Reduction(
+    "min", np.min, _share_among_ties, needs_elements=True,
+    lowering=Fold("x if x < y or x != x else y", "highest"), tvm="min",
+)  # fmt: skip
+any_ = Reduction("any", np.any, None, lambda _: bool, lowering=Fold("x | y", "zero"), tvm="any")
+all_ = Reduction("all", np.all, None, lambda _: bool, lowering=Fold("x & y", "one"), tvm="all")
+
+
+def _as_float(x: Array) -> Array:
+    return cast(x, float_dtype(x.dtype))
+
+
+def _mean(x: Array, axis: Axes, keepdims: bool) -> Array:
+    return np.sum(_as_float(x), axis, keepdims=keepdims) / _count(x, axis)
+
+
+def _deviation(x: Array, axis: Axes) -> Array:
+    return x - mean(x, axis=axis, keepdims=True)
+
+
+def _freedom(x: Array, axis: Axes, ddof: int) -> Dim:
+    count = _count(x, axis) - ddof
+    return max(count, 0) if isinstance(count, int) else count
+
+
+def _var(x: Array, axis: Axes, keepdims: bool, ddof: int) -> Array:
+    return np.sum(np.square(_deviation(x, axis)), axis, keepdims=keepdims) / _freedom(x, axis, ddof)
+
+
+def _unless_zero(x: Array) -> Array:
+    """A divisor for a numerator that is zero wherever this is, which makes the slope 0 there."""
+    return np.where(x == 0, 1, x)
+
+
+def _logsumexp(x: Array, axis: Axes, keepdims: bool) -> Array:
+    x = _as_float(x)
+    top = np.max(x, axis, keepdims=True)
+    top = np.where(np.isfinite(top), top, 0)
+    total = np.log(np.sum(np.exp(x - top), axis, keepdims=keepdims))
+    return total + reshaped(top, total.shape)
+
+
+def _first_position(best: Callable[..., Array], x: Array, axis: Axes, keepdims: bool) -> Array:
+    (along,) = axis
+    found = (x == best(x, along, keepdims=True)) | (x != x)
+    positions = np.where(found, positions_along(x.shape, along), np.iinfo(np.int64).max)
+    return np.min(positions, along, keepdims=keepdims)
+
+
+mean = Reduction(
+    "mean", None, lambda g, out, x, axis: g / _count(x, axis), float_dtype,
+    expand=_mean, linear="jointly", tvm="mean",
+)  # fmt: skip
+var = Reduction(
+    "var", None,
+    lambda g, out, x, axis, ddof: 2 * g / _freedom(x, axis, ddof) * _deviation(x, axis),
+    float_dtype, extra={"ddof": 1}, expand=_var, tvm="variance",
+)  # fmt: skip
+std = Reduction(
+    "std", None,
+    lambda g, out, x, axis, ddof: (
+        g / (_unless_zero(out) * _freedom(x, axis, ddof)) * _deviation(x, axis)
+    ),
+    float_dtype, extra={"ddof": 0}, expand=lambda x, **attrs: np.sqrt(_var(x, **attrs)), tvm="std",
+)  # fmt: skip
+norm = Reduction(
+    "norm", None, lambda g, out, x, axis: g * (x / _unless_zero(out)), float_dtype,
+    expand=lambda x, **attrs: np.sqrt(np.sum(np.square(_as_float(x)), **attrs)),
+)  # fmt: skip
+logsumexp = Reduction(
+    "logsumexp", None, lambda g, out, x, axis: g * np.exp(x - out), float_dtype,
+    needs_elements=True, expand=_logsumexp, tvm="logsumexp",
+)  # fmt: skip
+
+
+def _position_op(name: str, find: Callable[..., Array], best: Callable[..., Array]) -> Reduction:
+    return Reduction(
+        name, lambda x, axis, keepdims: find(x, *axis, keepdims=keepdims), None, lambda _: "int64",
+        needs_elements=True, expand=functools.partial(_first_position, best),
+        samples=[Sample(real("n", 3), axis=(at,), keepdims=bool(at)) for at in (0, 1)], tvm=name,
+    )  # fmt: skip
+
+
+argmax = _position_op("argmax", np.argmax, np.max)
+argmin = _position_op("argmin", np.argmin, np.min)

@@ -1,0 +1,177 @@
+"""Ops that rearrange elements without changing them. All are linear."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mirrorgrad.ir.dims import Dim, Shape, Size, show_shape
+from mirrorgrad.ir.recording import Array
+from mirrorgrad.ir.types import TensorType, as_dtype
+from mirrorgrad.ops.base import EachOperand, TensorOp
+from mirrorgrad.ops.lowering import Layout, Place, View
+from mirrorgrad.ops.samples import Sample, real
+from mirrorgrad.ops.typing_rules import check_axes, require, require_one_dtype
+
+_N = Size.named("n")
+
+
+def _reshape_type(x: TensorType, shape: Shape) -> TensorType:
+    require(
+        math.prod(shape) == x.size,
+        f"the {x.size} elements of shape {show_shape(x.shape)} do not fill {show_shape(shape)}",
+        "make the sizes multiply to the same number, or write -1 for one of them",
+    )
+    return TensorType(shape, x.dtype)
+
+
+def _reshape_layout(old: Layout, shape: Shape) -> Layout | None:
+    """No copy is needed if each run of evenly spaced elements is only cut into new axes."""
+    if old.is_contiguous:
+        return Layout.contiguous(shape, old.offset)
+    runs: list[tuple[Dim, Dim]] = []
+    for size, stride in zip(old.shape, old.strides):
+        if runs and runs[-1][1] == size * stride:
+            runs[-1] = (runs[-1][0] * size, stride)
+        elif size != 1:
+            runs.append((size, stride))
+    strides: list[Dim] = []
+    covered: Dim = 1
+    for size in reversed(shape):
+        strides.append(runs[-1][1] * covered if runs else 0)
+        covered *= size
+        if runs and covered == runs[-1][0]:
+            runs, covered = runs[:-1], 1
+    return None if runs else Layout(shape, tuple(reversed(strides)), old.offset)
+
+
+reshape = TensorOp(
+    "reshape", _reshape_type, lambda x, shape: x.reshape(shape),
+    rules=[lambda g, out, x, shape: reshaped(g, x.shape)],
+    lowering=View(_reshape_layout), linear="jointly",
+    notation=lambda xs, types, shape: f"{xs[0]}.reshape({', '.join(map(str, shape)) or '()'})",
+    samples=[Sample(real("n", 6), shape=(2 * _N, 3)), Sample(real(1), shape=())],
+    tvm="reshape reshape_like flatten squeeze expand_dims",
+)  # fmt: skip
+
+
+def reshaped(x: Array, shape: Sequence[Dim]) -> Array:
+    return x if x.shape == tuple(shape) else reshape(x, shape=tuple(shape))
+
+
+def _transpose_type(x: TensorType, axes: tuple[int, ...]) -> TensorType:
+    require(
+        sorted(axes) == list(range(x.ndim)),
+        f"the axes {axes} are not an ordering of those of shape {show_shape(x.shape)}",
+        "name every axis exactly once",
+    )
+    return TensorType([x.shape[axis] for axis in axes], x.dtype)
+
+
+def _transpose_notation(xs: list[str], types: Any, axes: tuple[int, ...]) -> str:
+    if axes == tuple(reversed(range(len(axes)))):
+        return f"{xs[0]}.T"
+    swaps_last_two = axes == (*range(len(axes) - 2), len(axes) - 1, len(axes) - 2)
+    return f"{xs[0]}.mT" if swaps_last_two else f"{xs[0]}.transpose{axes}"
+
+
+def inverse_order(axes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+transpose = TensorOp(
+    "transpose", _transpose_type, lambda x, axes: x.transpose(axes),
+    rules=[lambda g, out, x, axes: transposed(g, inverse_order(axes))],
+    lowering=View(lambda old, axes: Layout(
+        tuple(old.shape[a] for a in axes), tuple(old.strides[a] for a in axes), old.offset
+    )),
+    linear="jointly", notation=_transpose_notation,
+    samples=[Sample(real("n", 3, 2), axes=(1, 2, 0))], tvm="permute_dims transpose",
+)  # fmt: skip
+
+
+def transposed(x: Array, axes: Sequence[int]) -> Array:
+    return x if list(axes) == list(range(x.ndim)) else transpose(x, axes=tuple(axes))
+
+
+def _broadcast_type(x: TensorType, shape: Shape) -> TensorType:
+    require(
+        x.ndim <= len(shape) and all(a in (1, b) for a, b in zip(x.shape[::-1], shape[::-1])),
+        f"the shape {show_shape(x.shape)} does not broadcast to {show_shape(shape)}",
+        "counting from the right, each size must be 1 or equal to the target's",
+    )
+    return TensorType(shape, x.dtype)
+
+
+def broadcast_layout(old: Layout, shape: Shape) -> Layout:
+    strides = [0 if size == 1 else stride for size, stride in zip(old.shape, old.strides)]
+    return Layout(shape, (0,) * (len(shape) - len(strides)) + tuple(strides), old.offset)
+
+
+def collapse_sum_to(x: Array, shape: Shape) -> Array:
+    """Undo broadcasting: sum `x` over the axes along which an array of `shape` was stretched."""
+    _broadcast_type(TensorType(shape), x.shape)
+    added = x.ndim - len(shape)
+    if added:
+        x = np.sum(x, axis=tuple(range(added)))
+    stretched = tuple(axis for axis, size in enumerate(shape) if size != x.shape[axis])
+    return np.sum(x, axis=stretched, keepdims=True) if stretched else x
+
+
+broadcast_to = TensorOp(
+    "broadcast_to", _broadcast_type, lambda x, shape: np.broadcast_to(x, shape),
+    rules=[lambda g, out, x, shape: collapse_sum_to(g, x.shape)],
+    lowering=View(broadcast_layout), linear="jointly", always_recorded=True,
+    notation=lambda xs, types, shape: f"broadcast({xs[0]})",
+    samples=[Sample(real("n", 1), shape=(2, _N, 3))],
+    tvm="broadcast_to broadcast_to_like full full_like zeros zeros_like ones ones_like",
+)  # fmt: skip
+
+
+def stretched(x: Array, shape: Sequence[Dim]) -> Array:
+    return x if x.shape == tuple(shape) else broadcast_to(x, shape=tuple(shape))
+
+
+def full(shape: Sequence[Dim], number: float, dtype: Any) -> Array:
+    return stretched(np.asarray(number, as_dtype(dtype)), shape)
+
+
+def _concatenate_type(*parts: TensorType, axis: int) -> TensorType:
+    check_axes(axis, parts[0].ndim)
+    rest = {(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}
+    require(
+        len(rest) == 1,
+        f"the shapes {', '.join(show_shape(p.shape) for p in parts)} differ beside axis {axis}",
+        "give the arrays equal sizes on every other axis",
+    )
+    _, before, after = rest.pop()
+    length = sum(part.shape[axis] for part in parts)
+    return TensorType((*before, length, *after), require_one_dtype(*parts))
+
+
+def _concatenate_regions(whole: Layout, *parts: TensorType, axis: int) -> list[Layout]:
+    starts = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
+    return [
+        Layout(part.shape, whole.strides, whole.offset + start * whole.strides[axis])
+        for part, start in zip(parts, starts)
+    ]
+
+
+def _concatenate_rule(position: int, g: Array, out: Array, *parts: Array, axis: int) -> Array:
+    start = sum(part.shape[axis] for part in parts[:position])
+    return g[(slice(None),) * axis + (slice(start, start + parts[position].shape[axis]),)]
+
+
+concatenate = TensorOp(
+    "concatenate", _concatenate_type, lambda *parts, axis: np.concatenate(parts, axis),
+    rules=EachOperand(_concatenate_rule), lowering=Place(_concatenate_regions), linear="jointly",
+    samples=[
+        Sample(real("n", 3), real(2, 3), real("n", 3), axis=0),
+        Sample(real("n", 1), real("n", 2), axis=1),
+    ],
+    tvm="concat concatenate stack",
+)  # fmt: skip

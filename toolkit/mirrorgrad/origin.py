@@ -1,0 +1,72 @@
+"""Where in the user's code a node or an error came from."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import sys
+from types import FrameType
+from typing import Any, NamedTuple
+
+_LIBRARIES = frozenset(
+    {"mirrorgrad", "mirrorgrad_render", "mirrorgrad_widgets", "numpy", "contextlib", "functools"}
+)
+
+
+class Origin(NamedTuple):
+    """A line of the user's code, and the path of the module that ran it."""
+
+    file: str = ""
+    line: int = 0
+    source: str = ""
+    scope: tuple[str, ...] = ()
+    recomputed: bool = False
+
+    @property
+    def place(self) -> str:
+        """`model.py, line 3`, or `Cell In[2], line 3` in a notebook."""
+        return f"{_cell_label(self.file) or self.file}, line {self.line}"
+
+
+NOWHERE = Origin()
+
+
+def _cell_label(file: str) -> str | None:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    describe = getattr(getattr(shell, "compile", None), "format_code_name", None)
+    label = describe(file) if describe else None
+    return " ".join(label) if label else None
+
+
+def _is_library(module_globals: dict[str, Any]) -> bool:
+    return (module_globals.get("__name__") or "").partition(".")[0] in _LIBRARIES
+
+
+def is_library(frame: FrameType) -> bool:
+    return _is_library(frame.f_globals)
+
+
+def user_frame(start: FrameType | None = None) -> FrameType | None:
+    """The innermost frame that belongs neither to Mirrorgrad nor to NumPy."""
+    frame: FrameType | None = start or sys._getframe(1)
+    while frame is not None and is_library(frame):
+        frame = frame.f_back
+    return frame
+
+
+def origin_at(file: str, line: int, scope: tuple[str, ...] = ()) -> Origin:
+    return Origin(file, line, linecache.getline(file, line).strip(), scope)
+
+
+def origin_of(frame: FrameType | None, scope: tuple[str, ...] = ()) -> Origin:
+    if frame is None:
+        return Origin(scope=scope)
+    return origin_at(frame.f_code.co_filename, frame.f_lineno, scope)
+
+
+def definition_of(function: Any) -> Origin | None:
+    """The first line of a function of the user's, or of a module's `forward`."""
+    function = inspect.unwrap(getattr(function, "forward", function))
+    if not hasattr(function, "__code__") or _is_library(function.__globals__):
+        return None
+    return origin_at(function.__code__.co_filename, function.__code__.co_firstlineno)

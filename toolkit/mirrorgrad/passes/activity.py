@@ -1,0 +1,152 @@
+"""Which values lie on a differentiable path from the chosen parameters to the chosen results.
+
+Only those get a derivative. This is about more than speed: a zero adjoint that is sent through an
+infinite slope comes out as NaN, so a value that has no influence must be sent nothing at all.
+
+Sets of positions are bit masks here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from operator import or_
+from typing import TypeAlias
+
+from mirrorgrad.ir.function import Function
+from mirrorgrad.ir.graph import Node, Value
+from mirrorgrad.ir.library import Library
+from mirrorgrad.ir.program import reachable
+from mirrorgrad.ir.types import Type, is_differentiable, is_stateful
+from mirrorgrad.ops import control
+from mirrorgrad.ops.base import TensorOp
+
+Positions: TypeAlias = tuple[int, ...]
+
+
+def _mask(positions: Iterable[int]) -> int:
+    return reduce(or_, (1 << position for position in positions), 0)
+
+
+def _union(masks: Sequence[int], chosen: int) -> int:
+    return reduce(or_, (mask for at, mask in enumerate(masks) if chosen >> at & 1), 0)
+
+
+def differentiable(types: Iterable[Type]) -> Positions:
+    return tuple(at for at, type_ in enumerate(types) if is_differentiable(type_))
+
+
+def _through_loop(step: Sequence[int], carries: int) -> list[int]:
+    """What each result of a loop depends on, given what it depends on in one step."""
+    masks = [mask | (1 << at if at < carries else 0) for at, mask in enumerate(step)]
+    while (wider := [mask | _union(masks[:carries], mask) for mask in masks]) != masks:
+        masks = wider
+    return masks
+
+
+def _sources(library: Library, node: Node) -> Sequence[int]:
+    """For each result of a node, the arguments whose derivative can reach it."""
+    op, attrs, everything = node.op, node.attrs, (1 << len(node.args)) - 1
+    if isinstance(op, TensorOp):
+        return [_mask(at for at in range(len(node.args)) if op.passes_gradient(at))]
+    if node.effect or not node.callees or not getattr(op, "calls", False):
+        return [everything] * len(node.types)
+    if op is control.cond:
+        branches = _summary(library, attrs["if_true"]), _summary(library, attrs["if_false"])
+        return [(true | false) << 1 for true, false in zip(*branches)]
+    if op in (control.scan, control.while_loop):
+        return _through_loop(
+            _summary(library, attrs["body"]), attrs.get("carries", len(node.types))
+        )
+    ruled = (1 << attrs.get("explicit", 0)) - 1  # a custom rule may say anything
+    return [mask | ruled for mask in _summary(library, attrs["callee"])]
+
+
+def _summarise(library: Library, function: Function) -> tuple[int, ...]:
+    masks = {function.params[at]: 1 << at for at in differentiable(function.signature.params)}
+    in_cells = 0
+    for node in function.nodes:
+        if node.args:
+            incoming = [masks.get(arg, 0) for arg in node.args]
+            in_cells |= reduce(or_, incoming) if node.effect else 0
+            for result, type_, sources in zip(node.results, node.types, _sources(library, node)):
+                if is_differentiable(type_):
+                    masks[result] = in_cells if node.effect else _union(incoming, sources)
+    return tuple(masks.get(result, 0) for result in function.results)
+
+
+def _summary(library: Library, name: str) -> tuple[int, ...]:
+    """For each result of a function, the parameters whose derivative can reach it."""
+    if ("flow", name) not in library.memo:
+        found = reachable([library[name]], library.__getitem__)
+        fresh = [f for f in reversed(found) if ("flow", f.name) not in library.memo]
+        library.memo.update({("flow", f.name): (0,) * len(f.results) for f in fresh})
+        changed = True
+        while changed:  # recursion: start from nothing, and widen until it holds
+            changed = False
+            for function in fresh:
+                summary = _summarise(library, function)
+                changed |= summary != library.memo["flow", function.name]
+                library.memo["flow", function.name] = summary
+    return library.memo["flow", name]
+
+
+def active_values(
+    library: Library, function: Function, wanted: Positions, live: Positions
+) -> set[Value]:
+    """The values that vary with a `wanted` parameter and also influence a `live` result.
+
+    What passes through a mutable cell is not followed: it is taken to do both.
+    """
+    varied = {function.params[at] for at in wanted}
+    steps = []
+    for node in function.nodes:
+        incoming = _mask(at for at, arg in enumerate(node.args) if arg in varied)
+        if incoming or node.effect or any(map(is_stateful, node.types)):
+            sources = _sources(library, node)
+            steps.append((node, sources))
+            for result, type_, mask in zip(node.results, node.types, sources):
+                moves = mask & incoming or node.effect or is_stateful(type_)
+                if moves and is_differentiable(type_):
+                    varied.add(result)
+    useful = {function.results[at] for at in live}
+    for node, sources in reversed(steps):
+        useful.update(r for r, type_ in zip(node.results, node.types) if is_stateful(type_))
+        outgoing = _mask(at for at, r in enumerate(node.results) if r in useful and r in varied)
+        needed = -1 if node.effect else _union(sources, outgoing)
+        useful.update(arg for at, arg in enumerate(node.args) if needed >> at & 1)
+    return varied & useful
+
+
+def active_positions(node: Node, active: set[Value]) -> tuple[Positions, Positions]:
+    """The node's own `wanted` arguments and `live` results."""
+    op = node.op
+    wanted = tuple(
+        at
+        for at, arg in enumerate(node.args)
+        if arg in active and (not isinstance(op, TensorOp) or op.passes_gradient(at))
+    )
+    return wanted, tuple(at for at, result in enumerate(node.results) if result in active)
+
+
+def loop_positions(
+    library: Library, node: Node, wanted: Positions, live: Positions
+) -> tuple[Positions, Positions]:
+    """`wanted` and `live` for a loop's body. They agree on the carry, which goes round."""
+    count, sources = node.attrs.get("carries", len(node.types)), _sources(library, node)
+    carried = differentiable(node.types[:count])
+    if not node.effect:
+        useful = _union(sources, _mask(live))
+        carried = tuple(at for at in carried if sources[at] & _mask(wanted) and useful >> at & 1)
+    return (
+        carried + tuple(at for at in wanted if at >= count),
+        carried + tuple(at for at in live if at >= count),
+    )
+
+
+def uses_references(library: Library, function: Function) -> bool:
+    return any(
+        node.effect or any(map(is_stateful, node.types))
+        for each in reachable([function], library.__getitem__)
+        for node in each.nodes
+    )

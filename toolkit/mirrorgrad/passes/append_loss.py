@@ -1,0 +1,105 @@
+"""Putting a loss on the end of a model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mirrorgrad.errors import ArgumentError, StructureError
+from mirrorgrad.ir.function import Argument
+from mirrorgrad.ir.library import Library
+from mirrorgrad.ir.program import Program
+from mirrorgrad.ir.tree import LEAF, flatten
+from mirrorgrad.ir.types import TensorType
+from mirrorgrad.origin import definition_of
+from mirrorgrad.passes.gradient import require_scalar
+from mirrorgrad.trace.recorder import Trace, scoped
+from mirrorgrad.trace.subroutine import inline_program, replay
+from mirrorgrad.trace.variables import Variable
+
+
+def append_loss(
+    program: Program,
+    loss: Callable[..., Any] | Program,
+    loss_args: Sequence[TensorType] | None = None,
+    name: str | None = None,
+    num_outputs: int | None = None,
+    *,
+    new_name: str | None = None,
+    variables: Sequence[Variable | None] = (),
+) -> Program:
+    """Add `<name>_loss`, which takes the function's arguments and then the targets.
+
+    `loss(*predictions, *targets)` gives a scalar, and `loss_args` are the types of its arguments.
+    Without them, each target has its prediction's type. The first `num_outputs` results are the
+    predictions; any others are returned after the loss. The new function becomes the entry.
+
+    `variables` says which of a model's variables each parameter stands for, in case the loss reads
+    them itself, as a weight penalty does.
+    """
+    backbone, library = program[name or program.entry], Library(program.values())
+    count = len(backbone.results) if num_outputs is None else num_outputs
+    if not 0 < count <= len(backbone.results):
+        raise ArgumentError(
+            f"{backbone.name} has {len(backbone.results)} results, so {count} cannot be predictions",
+            "count the results that the loss takes",
+        )
+    if isinstance(loss, Program):
+        loss_args = loss_args or loss[loss.entry].signature.params
+    target_types = _target_types(backbone.signature.results[:count], loss_args)
+
+    with Trace(library) as trace:
+        params = [
+            trace.results(trace.builder.copy(backbone.nodes[p.node], ()))[0]
+            for p in backbone.params
+        ]
+        names = (
+            ["targets"]
+            if len(target_types) == 1
+            else [f"targets{i}" for i in range(len(target_types))]
+        )
+        targets = [trace.param(type_, target) for type_, target in zip(target_types, names)]
+        outputs = replay(backbone, params)
+        for variable, param in zip(variables, params):
+            if variable is not None:
+                variable.bind(trace, param)
+        operands = [value.alias() for value in (*outputs[:count], *targets)]
+        with scoped("loss"):
+            value = inline_program(loss, operands) if isinstance(loss, Program) else loss(*operands)
+        if flatten(value)[1] != LEAF:
+            raise StructureError(
+                f"the loss must be a scalar, but is {flatten(value)[1]}", "return one number"
+            ).at(definition_of(loss))
+        results = [trace.lift(result) for result in (value, *outputs[count:])]
+        trace.hints[results[0]] = "loss"
+
+    function = trace.builder.finish(
+        new_name or f"{backbone.name}_loss", [p.value for p in (*params, *targets)], results,
+        arguments=[*backbone.arguments, *(Argument(target, LEAF) for target in names)],
+        private=False,
+    )  # fmt: skip
+    require_scalar(
+        function, results[0], "the loss", 'reduce it with np.mean, or use reduction="mean"'
+    )
+    return library.program(function, program.attrs)
+
+
+def _target_types(
+    predictions: Sequence[TensorType], loss_args: Sequence[TensorType] | None
+) -> Sequence[TensorType]:
+    if loss_args is None:
+        return predictions
+    if not isinstance(loss_args, tuple | list) or not all(
+        isinstance(type_, TensorType) for type_ in loss_args
+    ):
+        raise StructureError(
+            "loss_args is not a list of TensorTypes",
+            "give the types of the predictions and then the targets",
+        )
+    if tuple(loss_args[: len(predictions)]) != tuple(predictions):
+        raise StructureError(
+            f"the model predicts {list(predictions)}, but loss_args begins with "
+            f"{list(loss_args[: len(predictions)])}",
+            "start loss_args with the types of the predictions, and follow them with the targets'",
+        )
+    return loss_args[len(predictions) :]

@@ -1,0 +1,33 @@
+"""Common subexpression elimination."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from mirrorgrad.ir.function import Function
+from mirrorgrad.ir.graph import Node, Value
+from mirrorgrad.ir.library import Library
+from mirrorgrad.ir.op import attr_key
+from mirrorgrad.ir.program import Program
+from mirrorgrad.ir.rewriter import Rewriter
+
+
+def cse(program: Program) -> Program:
+    """Compute each expression once. Parameters, effects and checkpointed work are never merged."""
+    library = Library(program.values())
+    return program.map(lambda function: without_repeats(function, library))
+
+
+def without_repeats(function: Function, library: Library) -> Function:
+    rewriter = Rewriter(function, library.builder())
+    seen: dict[Hashable, list[Value]] = {}
+
+    def visit(node: Node, args: list[Value]) -> list[Value]:
+        if node.effect:
+            return rewriter.keep(node, args)
+        key = node.op, tuple(args), attr_key(node.attrs), node.origin.recomputed
+        if key not in seen:
+            seen[key] = rewriter.keep(node, args)
+        return seen[key]
+
+    return rewriter.run(visit).finish()

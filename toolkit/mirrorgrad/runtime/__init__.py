@@ -1,0 +1,1 @@
+"""Running programs: the frame driver, the NumPy interpreter and the Numba compiler."""

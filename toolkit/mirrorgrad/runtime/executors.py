@@ -1,0 +1,59 @@
+"""Running a program on either executor."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from mirrorgrad.errors import ArgumentError, StructureError
+from mirrorgrad.ir.program import Program
+from mirrorgrad.runtime.arguments import bind_arguments, owned
+from mirrorgrad.runtime.frames import Driver
+from mirrorgrad.runtime.interpreter import interpreter
+from mirrorgrad.trace.recorder import active_trace, contains_traced
+from mirrorgrad.trace.subroutine import inline_program
+
+EXECUTORS = ("interpreter", "numba")
+_SIZES_KEPT = 8
+
+
+def check_executor(executor: str) -> str:
+    if executor not in EXECUTORS:
+        raise ArgumentError(f"there is no executor {executor!r}", 'use "interpreter" or "numba"')
+    return executor
+
+
+def _drivers(program: Program, entry: str, executor: str) -> Callable[..., Driver]:
+    """From sizes, as (name, number) pairs, to the driver for them."""
+    if (entry, executor) not in program.derived:
+        if check_executor(executor) == "numba":
+            from mirrorgrad.runtime.compiler import CompiledProgram  # Numba is slow to import
+
+            make = CompiledProgram(program, entry).driver
+        else:
+            make = functools.partial(interpreter, dict(program).__getitem__)
+        cached = functools.lru_cache(_SIZES_KEPT)(lambda *sizes: make(dict(sizes)))
+        program.derived[entry, executor] = cached
+    return program.derived[entry, executor]
+
+
+def run(
+    program: Program, *args: Any, entry: str | None = None, executor: str = "interpreter"
+) -> Any:
+    """Run a program's entry function, or the one named `entry`.
+
+    `executor` is "interpreter", which runs each op in NumPy, or "numba", which compiles fused
+    kernels. Every program runs on both. The results are the caller's to keep.
+    """
+    if not isinstance(program, Program):
+        raise StructureError(
+            f"run takes a Program, not a {type(program).__name__}",
+            "make one with mg.trace(f, *args)",
+        )
+    if active_trace() and contains_traced(args):
+        return inline_program(program, args, entry)
+    function = program[entry or program.entry]
+    arrays, sizes = bind_arguments(function, args)
+    driver = _drivers(program, function.name, executor)(*sizes.items())
+    return function.result_tree.build(map(owned, driver.call(function.name, arrays)))

@@ -1,0 +1,178 @@
+"""The frame driver: runs functions step by step, with calls on a stack of its own.
+
+Both executors use it. The interpreter makes a step of each node, and the compiler makes one step
+of each straight stretch of nodes.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from mirrorgrad.errors import DepthError, MirrorgradError, ShapeError
+from mirrorgrad.ir.function import Function
+from mirrorgrad.ir.graph import Node, Value, collector_paused
+from mirrorgrad.ir.op import CONST, PARAM
+from mirrorgrad.ir.recording import computing
+from mirrorgrad.ir.types import bind_sizes, mentions_sizes
+from mirrorgrad.ops.base import TensorOp
+from mirrorgrad.ops.references import apply
+from mirrorgrad.ops.structural import StructuralOp
+
+MAX_DEPTH = 1_000_000
+
+Sizes = Mapping[str, int]
+
+
+class Step(NamedTuple):
+    """`run(*arrays)` gives the results, or a generator of calls if `calls` is true."""
+
+    run: Callable[..., Any]
+    args: Sequence[Value]
+    results: Sequence[Value]
+    node: Node | None = None
+    calls: bool = False
+
+
+def with_sizes(node: Node, operands: Sequence[Any], sizes: Sizes) -> Node:
+    """The node with numbers for its symbolic sizes. Its type rule then sees what it could not
+    before, such as a slice that runs past the end."""
+    if not mentions_sizes((*operands, *node.types, *node.attrs.values())):
+        return node
+    try:
+        attrs = {name: bind_sizes(value, sizes) for name, value in node.attrs.items()}
+        types = bind_sizes(node.types, sizes)
+        if isinstance(node.op, TensorOp):
+            found = node.op.result_types(bind_sizes(tuple(operands), sizes), attrs)
+            if found != types:
+                raise ShapeError(
+                    f"with {dict(sizes)} the result is {found[0]}, not {node.types[0]}",
+                    "pass larger arrays, or trace with examples of this size",
+                )
+    except MirrorgradError as error:
+        raise error.at(node.origin, node.op.name) from None
+    return node._replace(attrs=attrs, types=types)
+
+
+def node_step(node: Node) -> Step:
+    """The step that runs one node in NumPy. Its sizes must be numbers."""
+    op, attrs = node.op, node.attrs
+    if isinstance(op, StructuralOp):
+        run = functools.partial(op.evaluate, node.types, **attrs)
+        return Step(run, node.args, node.results, node, op.calls)
+    evaluate = op.evaluate if isinstance(op, TensorOp) else lambda value: value
+    return Step(lambda *args: (evaluate(*args, **attrs),), node.args, node.results, node)
+
+
+def node_steps(function: Function, nodes: Iterable[Node], sizes: Sizes) -> list[Step]:
+    return [
+        node_step(with_sizes(node, function.types_of(node.args), sizes))
+        for node in nodes
+        if node.op is not PARAM and node.op is not CONST
+    ]
+
+
+class _Plan:
+    """A function's steps, on numbered slots. A slot is emptied after its last use."""
+
+    def __init__(self, function: Function, steps: Sequence[Step]) -> None:
+        slots = {param: at for at, param in enumerate(function.params)}
+        self.rest: list[Any] = []  # the slots after the parameters, as a frame starts
+
+        def slot(value: Value) -> int:
+            if value not in slots:
+                slots[value] = len(slots)
+                node = function.nodes[value.node]
+                self.rest.append(node.attrs["value"] if node.op is CONST else None)
+            return slots[value]
+
+        self.results = [slot(result) for result in function.results]
+        needed = set(self.results)
+        self.steps: list[tuple[Any, ...]] = []
+        for step in reversed(steps):
+            args, results = list(map(slot, step.args)), list(map(slot, step.results))
+            last_used = [at for at in {*args, *results} if at not in needed]
+            needed.update(args)
+            self.steps.append((step.run, args, results, last_used, step.calls, step.node))
+        self.steps.reverse()
+        # A chain of backpropagators is as long as the forward pass, but need not be that deep.
+        last = steps[-1].node if steps else None
+        ends_in_apply = last and last.op is apply and list(function.results) == last.results
+        self.tail = last if ends_in_apply else None
+
+
+class _TailCall(NamedTuple):
+    callee: str
+    args: Sequence[Any]
+
+
+def _frame(plan: _Plan, slots: list[Any]) -> Generator[Any, Any, Any]:
+    slots += plan.rest
+    for run, args, results, last_used, calls, node in plan.steps:
+        try:
+            values = run(*[slots[at] for at in args])
+            if calls:
+                if node is plan.tail:
+                    return _TailCall(*next(values))
+                values = yield from values
+        except MirrorgradError as error:
+            raise (error.at(node.origin, node.op.name) if node else error) from None
+        for at, value in zip(results, values):
+            slots[at] = value
+        values = value = None
+        for at in last_used:
+            slots[at] = None
+    return [slots[at] for at in plan.results]
+
+
+class Driver:
+    """Runs the functions of one program, for one binding of its symbolic sizes."""
+
+    def __init__(
+        self, find: Callable[[str], Function], steps_of: Callable[[Function], Sequence[Step]]
+    ) -> None:
+        self._find, self._steps_of = find, steps_of
+        self._plans: dict[str, _Plan] = {}
+
+    def _start(self, name: str, args: Sequence[Any]) -> Generator[Any, Any, Any]:
+        if name not in self._plans:
+            function = self._find(name)
+            with collector_paused():
+                self._plans[name] = _Plan(function, self._steps_of(function))
+        return _frame(self._plans[name], list(args))
+
+    def call(self, name: str, args: Sequence[Any]) -> Sequence[Any]:
+        return self.finish(self._start(name, args))
+
+    def finish(self, first: Generator[Any, Any, Any]) -> Sequence[Any]:
+        """Run a generator of calls to its end."""
+        frames, names, sent = [first], [""], None
+        depths: Counter[str] = Counter()
+        with computing(), collector_paused():
+            while True:
+                try:
+                    name, args = frames[-1].send(sent)
+                except StopIteration as done:
+                    frames.pop()
+                    depths[names.pop()] -= 1
+                    sent = done.value
+                    if type(sent) is not _TailCall:
+                        if not frames:
+                            return sent
+                        continue
+                    name, args = sent
+                depths[name] += 1
+                if depths[name] > MAX_DEPTH:
+                    raise self._too_deep(name)
+                frames.append(self._start(name, args))
+                names.append(name)
+                sent = args = None
+
+    def _too_deep(self, name: str) -> DepthError:
+        calls = (node.origin for node in self._find(name).nodes if node.callees)
+        return DepthError(
+            f"{name} has passed the depth limit of {MAX_DEPTH:,} nested calls",
+            "check that the recursion reaches its base case, or write it with mg.while_loop",
+        ).at(next(calls, None))

@@ -1,0 +1,5 @@
+"""Running Python on stand-ins for arrays, and recording what it does as a graph."""
+
+from mirrorgrad.trace import numpy_api
+
+__all__ = ["numpy_api"]

@@ -1,0 +1,65 @@
+"""From a NumPy call on traced values to the ops that it means."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from mirrorgrad.errors import MirrorgradError, UnsupportedError
+
+#: NumPy's functions, and the function of ours that records each.
+SPELLINGS: dict[Any, Callable[..., Any]] = {}
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def spells(*functions: Any) -> Callable[[_F], _F]:
+    def register(implementation: _F) -> _F:
+        SPELLINGS.update(dict.fromkeys(functions, implementation))
+        return implementation
+
+    return register
+
+
+def public_name(function: Any) -> str:
+    module = getattr(function, "__module__", None) or "numpy"
+    return f"{module.replace('numpy', 'np')}.{function.__name__}"
+
+
+def not_covered(name: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{name} is not among the NumPy functions that can be traced",
+        "write it with those in the manual's table of ops, or teach it with mg.define_op",
+    )
+
+
+def require_default(**keywords: tuple[Any, Any]) -> None:
+    """Each keyword is given as (its value, the only value that is covered)."""
+    for name, (value, covered) in keywords.items():
+        if value is not covered and not (isinstance(value, str) and value == covered):
+            raise UnsupportedError(f"the argument {name} is not covered", f"leave {name} out")
+
+
+def call_spelling(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    implementation = SPELLINGS.get(function)
+    if implementation is None:
+        raise not_covered(public_name(function))
+    kwargs = {key: value for key, value in kwargs.items() if value is not np._NoValue}  # type: ignore[attr-defined]
+    try:
+        return implementation(*args, **kwargs)
+    except MirrorgradError as error:
+        error.op = error.op or getattr(function, "__name__", None)
+        raise
+    except TypeError:
+        signature = inspect.signature(implementation)
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError as mismatch:
+            raise UnsupportedError(
+                f"this call of {public_name(function)} is not covered: {mismatch}",
+                f"use only these arguments: {', '.join(signature.parameters)}",
+            ) from None
+        raise

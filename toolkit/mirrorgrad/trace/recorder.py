@@ -1,0 +1,279 @@
+"""A trace: the function that is being recorded, and the values that belong to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Self, cast
+
+import numpy as np
+
+from mirrorgrad.errors import MirrorgradError, TraceError
+from mirrorgrad.ir.dims import Size
+from mirrorgrad.ir.graph import Node, Value
+from mirrorgrad.ir.library import Library
+from mirrorgrad.ir.op import CONST, Op
+from mirrorgrad.ir.recording import ACTIVE, Array, Holder, Traced, unwrap
+from mirrorgrad.ir.tree import flatten
+from mirrorgrad.ir.types import Type, as_array
+from mirrorgrad.ops import control
+from mirrorgrad.ops.base import TensorOp, escaped, is_number, recorder
+from mirrorgrad.ops.creation import size_value
+from mirrorgrad.ops.elementwise import Elementwise, astype
+from mirrorgrad.origin import Origin, origin_of, user_frame
+from mirrorgrad.trace.examples import Evaluate, Examples
+from mirrorgrad.trace.naming import Namer
+from mirrorgrad.trace.tracer import Tracer
+
+#: The path of the module that is being called, such as ("encoder", "0").
+_SCOPE: ContextVar[tuple[str, ...]] = ContextVar("mirrorgrad_scope", default=())
+
+
+@contextmanager
+def scoped(*path: str) -> Iterator[None]:
+    """Attribute the nodes that are recorded meanwhile to the module at this path."""
+    token = _SCOPE.set(path)
+    try:
+        yield
+    finally:
+        _SCOPE.reset(token)
+
+
+class Trace:
+    """Records every op on a traced value while it is the innermost `with` block.
+
+    A trace opened inside another shares its library. When it uses a value of an enclosing trace it
+    gains a parameter for it, a capture, so that every function is closed.
+    """
+
+    def __init__(
+        self, library: Library, parent: Trace | None = None, evaluate: Evaluate | None = None
+    ) -> None:
+        self.library, self.parent = library, parent
+        self.root: Trace = parent.root if parent else self
+        self.builder = library.builder()
+        self.is_open = False
+        #: What new nodes are attributed to. None means the user's line that is running.
+        self.origin: Origin | None = parent.origin if parent else None
+        #: For each captured value, a handle on it and the parameter that stands for it here.
+        self.captures: dict[tuple[Trace, Value], tuple[Tracer, Value]] = {}
+        #: The value here of each variable, such as a running mean, that was assigned here.
+        self.assigned: dict[int, tuple[Holder, Tracer]] = {}
+        #: Names for values that the user's code turns out not to name.
+        self.hints: dict[Value, str] = {}
+        self.evaluate: Evaluate | None = parent.evaluate if parent else evaluate
+        self.examples = Examples(self.builder, library, self.evaluate)
+        self._arrays: dict[int, Value] = {}
+        self._namer: Namer = parent._namer if parent else Namer(_offer_name)
+        # The rest is used at the root alone.
+        self.writes = 0
+        #: Each variable that was read, and its value on entry.
+        self.variables: dict[int, tuple[Holder, Tracer]] = {}
+        #: Whether those values are parameters. Otherwise they are constants.
+        self.variables_are_inputs = False
+        #: Checks of what the trace took for granted, such as that a module is in training mode.
+        self.assumptions: list[Callable[[], bool]] = []
+        #: The functions that are being traced and may meet themselves again.
+        self.in_progress: dict[Any, Any] = {}
+
+    def __enter__(self) -> Self:
+        self.is_open = True
+        self._token = ACTIVE.set(self)
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        self._namer.flush()
+        ACTIVE.reset(self._token)
+        self.is_open = False
+        for value, hint in self.hints.items():
+            self.builder.name(value, self.builder.name_of(value) or hint)
+        # For `array[i] = traced`, NumPy wraps our error in one about sequences.
+        if type(error) is ValueError and isinstance(error.__cause__, MirrorgradError):
+            raise error.__cause__ from None
+
+    @contextmanager
+    def resumed(self) -> Iterator[Self]:
+        """Record here again, for a while."""
+        token, was_open, self.is_open = ACTIVE.set(self), self.is_open, True
+        try:
+            yield self
+        finally:
+            ACTIVE.reset(token)
+            self.is_open = was_open
+
+    @contextmanager
+    def attributing(self, origin: Origin | None) -> Iterator[None]:
+        previous, self.origin = self.origin, origin
+        try:
+            yield
+        finally:
+            self.origin = previous
+
+    def child(self) -> Trace:
+        return Trace(self.library, self)
+
+    def here(self) -> Origin:
+        if self.origin is not None:
+            return self.origin
+        frame = user_frame()
+        self._namer.observe(frame)
+        return origin_of(frame, _SCOPE.get())
+
+    # Making values
+
+    def tracer(self, value: Value, weak: bool = False) -> Tracer:
+        return Tracer(self, value, self.builder.type_of(value), weak)
+
+    def results(self, node: Node) -> list[Tracer]:
+        return [Tracer(self, Value(node.id, i), type_) for i, type_ in enumerate(node.types)]
+
+    def param(self, type_: Type, name: str | None = None, example: Array = None) -> Tracer:
+        """A new parameter. `example` is an array, or a traced value of an enclosing trace."""
+        value = self.builder.param(type_, name, self.here())
+        if isinstance(example, Tracer):
+            self.examples.give(value, _example_getter(example.alias()))
+        elif example is not None:
+            self.examples.give(value, lambda: example)
+        return self.tracer(value)
+
+    def size(self, dim: Size) -> Tracer:
+        number = self.apply(size_value, [], {"of": dim})
+        number.weak = True
+        return number
+
+    def traced(self, value: Any) -> Tracer:
+        """Any number, array, or nested list of them, as a traced value."""
+        value = unwrap(value)
+        if isinstance(value, Tracer):
+            return value
+        if isinstance(value, Size):
+            return self.size(value)
+        if isinstance(value, list | tuple) and contains_traced(value):
+            return np.stack([self.traced(item) for item in value])  # type: ignore[return-value]
+        tracer = self.tracer(self._constant(value), weak=is_number(value))
+        tracer.is_scalar &= not isinstance(value, np.ndarray)
+        return tracer
+
+    def _constant(self, value: Any) -> Value:
+        array, origin = as_array(value), self.here()
+        if not array.ndim:
+            return self.builder.const(array, origin)
+        if (known := self._arrays.get(id(value))) is not None:  # as the same matrix in a loop
+            kept = self.builder.nodes[known.node].attrs["value"]
+            if (kept.shape, kept.dtype, kept.tobytes()) == (
+                array.shape,
+                array.dtype,
+                array.tobytes(),
+            ):
+                return known
+        made = self._arrays[id(value)] = self.builder.const(array, origin)
+        self.builder.name(made, self._namer.name_of(value))
+        return made
+
+    def lift(self, operand: Any) -> Value:
+        """The value here of any operand, capturing it if an enclosing trace owns it."""
+        tracer = operand if type(operand) is Tracer else self.traced(operand)
+        owner, value = tracer.owner, tracer.value
+        if owner is self:
+            return value
+        if not owner.is_open or owner.root is not self.root:
+            raise escaped()
+        source = owner.builder.nodes[value.node]
+        if source.op is CONST and not tracer.shape:
+            return self.builder.copy(source, ()).results[0]
+        return self.capture(tracer)
+
+    def capture(self, tracer: Tracer) -> Value:
+        """The parameter that stands here for a value of an enclosing trace."""
+        owner, value = key = tracer.owner, tracer.value
+        if key not in self.captures:
+            param = self.param(tracer.type, owner.builder.name_of(value), example=tracer)
+            self.captures[key] = tracer.alias(), param.value
+        return self.captures[key][1]
+
+    def apply(self, op: Op, operands: Sequence[Array], attrs: Mapping[str, Any]) -> Any:
+        origin = self.here()
+        outer, self.origin = self.origin, origin
+        try:
+            if isinstance(op, Elementwise) and op.arity > 1:
+                operands = self._promoted(op, operands)
+            args = [self.lift(operand) for operand in operands]
+        finally:
+            self.origin = outer
+        results = self.results(self.builder.add(op, args, attrs, origin))
+        return results[0] if op.single_result else tuple(results)
+
+    def _promoted(self, op: TensorOp, operands: Sequence[Array]) -> list[Array]:
+        """NumPy 2's rule: a Python number takes the dtype of the arrays beside it."""
+        given = [x if is_number(x) else self.traced(x) for x in operands]
+        tracers = [x for x in given if isinstance(x, Tracer) and hasattr(x.type, "dtype")]
+        dtypes = [x.dtype for x in tracers if not x.weak] or [x.dtype for x in tracers]
+
+        def adapted(x: Array) -> Array:
+            if is_number(x):
+                return np.asarray(x, op.number_dtype(x, dtypes))
+            if not x.weak:
+                return x
+            dtype = op.number_dtype(x.dtype.type(1).item(), dtypes)
+            if x.literal is not None:
+                return adapted(x.literal)
+            return astype(x, dtype=dtype) if dtype.itemsize == 4 else x
+
+        return [adapted(x) for x in given]
+
+    # Following Python's own branches
+
+    def example(self, tracer: Tracer) -> np.ndarray | None:
+        """What the value is for the arguments given, if they were given as values."""
+        return self.examples.of(tracer.value)
+
+    def pin(self, tracer: Tracer) -> np.ndarray:
+        """The value's example, with a guard that it is the same whenever the program runs."""
+        active = current_trace()
+        active.lift(tracer)
+        example = self.example(tracer)
+        if example is None:
+            raise TraceError(
+                "Python needs the contents of this traced value, but they are not known while "
+                "tracing: it comes from a TensorType, a batch, or an argument of a branch or loop",
+                "use mg.cond for `if`, mg.while_loop or mg.scan for loops, np.where to choose "
+                "elements, and mg.gather_nd to index a plain array with traced indices",
+            )
+        control.guard(tracer, example)
+        return example
+
+
+def _example_getter(tracer: Tracer) -> Callable[[], np.ndarray | None]:
+    return lambda: tracer.owner.example(tracer)
+
+
+def _offer_name(name: str, value: Any) -> None:
+    if type(value) is Tracer and value.latest is not None and value.owner.is_open:
+        builder = value.owner.builder
+        if builder.name_of(value.latest) is None and name.isidentifier() and name != "_":
+            builder.name(value.latest, name)
+
+
+def contains_traced(value: Any) -> bool:
+    return any(isinstance(leaf, Traced | Holder | Size) for leaf in flatten(value)[0])
+
+
+def current_trace() -> Trace:
+    return cast(Trace, recorder())
+
+
+def active_trace() -> Trace | None:
+    return cast(Trace | None, ACTIVE.get())
+
+
+def traced(value: Any) -> Tracer:
+    return current_trace().traced(value)
+
+
+def array_or_traced(value: Any) -> Array:
+    """For functions that serve both: a traced value if any part of it is one, else an array."""
+    value = unwrap(value)
+    if isinstance(value, Tracer):
+        return value
+    return traced(value) if ACTIVE.get() and contains_traced(value) else as_array(value)

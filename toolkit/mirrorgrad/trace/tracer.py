@@ -1,0 +1,285 @@
+"""The stand-in for an array while a function is traced. NumPy hands its calls over to it."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from mirrorgrad.errors import ShapeError, TraceError, UnsupportedError
+from mirrorgrad.ir.dims import Dim, Shape, Size, show_shape
+from mirrorgrad.ir.graph import Value
+from mirrorgrad.ir.op import CONST
+from mirrorgrad.ir.recording import Array, Traced, unwrap
+from mirrorgrad.ir.types import Type
+from mirrorgrad.ops.base import is_number
+from mirrorgrad.ops.elementwise import cast
+from mirrorgrad.trace import aliasing
+from mirrorgrad.trace.dispatch import SPELLINGS, call_spelling
+
+if TYPE_CHECKING:
+    from mirrorgrad.trace.recorder import Trace
+
+
+class MissingMethodError(UnsupportedError, AttributeError):  # type: ignore[misc]
+    """An ndarray method that traced values do not have."""
+
+
+def is_weak(value: Any) -> bool:
+    """Whether this is a Python number, or stands for one."""
+    return is_number(value) or isinstance(value, Size) or (type(value) is Tracer and value.weak)
+
+
+def _operator(ufunc: np.ufunc, swap: bool = False) -> Any:
+    def method(self: Tracer, *other: Any) -> Any:
+        if other and (other[0] is None or isinstance(other[0], str)):
+            return NotImplemented
+        operands = (*other, self) if swap else (self, *other)
+        result = SPELLINGS[ufunc](*operands)
+        result.weak = all(map(is_weak, operands))  # Python numbers give a Python number
+        return result
+
+    return method
+
+
+def _operators(ufunc: np.ufunc) -> tuple[Any, Any, Any]:
+    forward = _operator(ufunc)
+
+    def in_place(self: Tracer, other: Any) -> Tracer:
+        result = forward(self, other)
+        return result if self.is_scalar else self.store(result)
+
+    return forward, _operator(ufunc, swap=True), in_place
+
+
+def _method(function: Callable[..., Any]) -> Any:
+    return lambda self, *args, **kwargs: self.__array_function__(
+        function, (), (self, *args), kwargs
+    )
+
+
+def _spread(function: Callable[..., Any]) -> Any:
+    """A method that takes `(2, 3)` and `2, 3` alike."""
+    return lambda self, *items, **kwargs: call_spelling(
+        function, (self, items[0] if len(items) == 1 else items or None), kwargs
+    )
+
+
+class Tracer(Traced):
+    """A value of the graph that is being recorded, behaving as a NumPy array."""
+
+    __slots__ = ("is_scalar", "latest", "link", "owner", "read_only", "type", "version", "weak")
+
+    def __init__(self, owner: Trace, value: Value, type_: Type, weak: bool = False) -> None:
+        self.owner, self.type = owner, type_
+        #: True if it stands for a Python number, which takes the dtype of an array that it meets.
+        self.weak = weak
+        #: True if it stands for an immutable number, so that `+=` makes a new one.
+        self.is_scalar = getattr(type_, "shape", None) == ()
+        # The rest is the state of `aliasing`.
+        self.latest: Value | None = value
+        self.link: aliasing.Link | None = None
+        self.version = 0
+        self.read_only = False
+
+    @property
+    def value(self) -> Value:
+        if self.link is not None:
+            aliasing.refresh(self)
+        if self.latest is None:
+            raise aliasing.spoiled()
+        return self.latest
+
+    @property
+    def literal(self) -> Any:
+        """The number, if this is a scalar constant."""
+        node = self.owner.builder.nodes[self.value.node]
+        return node.attrs["value"].item() if node.op is CONST and not self.shape else None
+
+    def alias(self, weak: bool = False) -> Tracer:
+        """A new handle on the present value, which later changes to this one do not reach."""
+        return Tracer(self.owner, self.value, self.type, weak)
+
+    def store(self, result: Array, casting: Any = "same_kind") -> Tracer:
+        """Change this array in place, as `out=` does."""
+        if not np.can_cast(result.dtype, self.dtype, casting):
+            raise TraceError(
+                f"a {result.dtype} result cannot be stored in place in a {self.dtype} array",
+                "write y = y + x for y += x, or make the array float from the start",
+            )
+        if result.shape != self.shape:
+            raise ShapeError(
+                f"a result of shape {show_shape(result.shape)} cannot be stored in place in an "
+                f"array of shape {show_shape(self.shape)}",
+                "write y = y + x for y += x",
+            )
+        aliasing.overwrite(self, cast(result, self.dtype))
+        return self
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def size(self) -> Dim:
+        return math.prod(self.type.shape)
+
+    # NumPy's protocols
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if "out" in kwargs and isinstance(kwargs["out"][0], np.ndarray):
+            aliasing.require_rebindable(aliasing.reference_count(kwargs["out"]), kwargs["out"][0])
+        return SPELLINGS[np.ufunc](ufunc, method, *map(unwrap, inputs), **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if kwargs.get("out") is None:
+            return call_spelling(function, args, {k: v for k, v in kwargs.items() if k != "out"})
+        raise UnsupportedError(
+            f"the argument out of np.{function.__name__} is not covered",
+            "assign the result instead",
+        )
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        if self.dtype.kind == "f":
+            raise TraceError(
+                "a traced value cannot become a plain NumPy array: its gradient would be lost",
+                "use np.stack([a, b]) for np.array([a, b]); leave out np.array(x) and "
+                "np.asarray(x); write W @ x for W.dot(x); and make an array that you assign into "
+                "with np.zeros_like(x, shape=...)",
+            )
+        return np.array(self.owner.pin(self), dtype)
+
+    # Python's protocols. A plain int or bool carries no gradient, so it can be had for a guard.
+
+    def _only_element(self, wanted: str) -> Tracer:
+        if self.size != 1:
+            raise ShapeError(
+                f"Python needs a single {wanted} here, but the array has shape "
+                f"{show_shape(self.shape)}",
+                "use np.where to choose element by element, or .any() or .all()",
+            )
+        return self
+
+    def __bool__(self) -> bool:
+        return self.owner.pin(cast(self._only_element("truth value"), bool)).item()
+
+    def __int__(self) -> int:
+        return self.owner.pin(cast(self._only_element("number"), "int64")).item()
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu" or self.ndim:
+            raise TraceError(
+                f"Python needs an integer here, but this traced value is {self.type}",
+                "use an integer scalar",
+            )
+        return int(self)
+
+    def __float__(self) -> float:
+        if self.dtype.kind == "f":
+            raise TraceError(
+                "a traced value cannot become a Python float: its gradient would be lost",
+                "use NumPy's functions, as in np.exp(x) for math.exp(x); leave out float(x) and "
+                ".item(); and make an array that you assign into with np.zeros_like(x, shape=...)",
+            )
+        return float(int(self))
+
+    def item(self) -> Any:
+        return float(self) if self.dtype.kind == "f" else self.__array__().item()
+
+    def tolist(self) -> Any:
+        return [row.tolist() for row in self] if self.ndim else self
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TraceError("a scalar has no length and cannot be iterated over", "pass an array")
+        return operator.index(self.shape[0])
+
+    def __iter__(self) -> Iterator[Tracer]:
+        return (self[row] for row in range(len(self)))
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(np.any(self == item))
+
+    def __getitem__(self, key: Any) -> Tracer:
+        return SPELLINGS[operator.getitem](self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        SPELLINGS[operator.setitem](self, key, value)
+
+    def __round__(self, decimals: int = 0) -> Tracer:
+        return self.round(decimals)
+
+    def __divmod__(self, other: Any) -> tuple[Tracer, Tracer]:
+        return self // other, self % other
+
+    def __deepcopy__(self, memo: Any = None) -> Tracer:
+        return self.alias(self.weak)
+
+    __copy__ = __deepcopy__
+
+    def __repr__(self) -> str:
+        example = self.owner.example(self) if self.owner.is_open and self.latest else None
+        return f"traced {self.type}" + ("" if example is None else f" = {example}")
+
+    def __format__(self, spec: str) -> str:
+        example = self.owner.example(self) if spec else None
+        return repr(self) if example is None else format(example[()], spec)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"a traced array, like a NumPy array, has no attribute {name!r}")
+        raise MissingMethodError(
+            f"the array attribute .{name} is not covered",
+            "use the NumPy functions in the manual's table of ops",
+        )
+
+    __add__, __radd__, __iadd__ = _operators(np.add)
+    __sub__, __rsub__, __isub__ = _operators(np.subtract)
+    __mul__, __rmul__, __imul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(np.remainder)
+    __pow__, __rpow__, __ipow__ = _operators(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
+    __and__, __rand__, __iand__ = _operators(np.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
+    __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
+    __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
+    __abs__, __invert__ = _operator(np.abs), _operator(np.invert)
+    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
+    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
+    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)
+    __hash__ = None  # type: ignore[assignment]
+
+    # ndarray's methods
+
+    T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
+    real = property(lambda self: self)
+    reshape, transpose = _spread(np.reshape), _spread(np.transpose)
+    sum, prod, mean, var, std = map(_method, (np.sum, np.prod, np.mean, np.var, np.std))
+    max, min, argmax, argmin = map(_method, (np.max, np.min, np.argmax, np.argmin))
+    any, all, cumsum, cumprod = map(_method, (np.any, np.all, np.cumsum, np.cumprod))
+    ravel, squeeze, swapaxes, repeat = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.repeat))
+    dot, trace, take, clip, round = map(_method, (np.dot, np.trace, np.take, np.clip, np.round))
+    copy, astype, argsort, diagonal = map(_method, (np.copy, np.astype, np.argsort, np.diagonal))
+
+    def flatten(self, order: str = "C") -> Tracer:
+        return self.ravel(order).alias()
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def sort(self, axis: int = -1, kind: str | None = None) -> None:
+        self.store(np.sort(self, axis))

@@ -1,0 +1,139 @@
+"""Arrays that live in a model, such as weights and running means, as tracing sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from mirrorgrad.errors import ShapeError, TraceError
+from mirrorgrad.ir.dims import Shape, show_shape
+from mirrorgrad.ir.recording import Array, Holder, unwrap
+from mirrorgrad.ir.tree import map_leaves
+from mirrorgrad.ir.types import as_array, type_of
+from mirrorgrad.ops.elementwise import cast
+from mirrorgrad.trace.recorder import Trace, active_trace
+from mirrorgrad.trace.tracer import Tracer
+
+
+class Variable(Holder, NDArrayOperatorsMixin):
+    """An array that behaves as itself outside a trace, and as a value of the graph inside one.
+
+    It is found by identity, so it is the same value however the code reaches it: as an attribute,
+    in a list, or through a closure in a loss function.
+    """
+
+    def __init__(self, array: Any) -> None:
+        self._array = np.array(as_array(unwrap(array)), order="C")
+        #: What pictures call it, where nothing else names it.
+        self.label: str | None = None
+
+    @property
+    def array(self) -> np.ndarray:
+        """The stored numbers, whether or not a trace is recording."""
+        return self._array
+
+    @property
+    def shape(self) -> Shape:
+        return self._array.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._array.dtype
+
+    def current(self) -> Array:
+        trace = active_trace()
+        if trace is None:
+            return self.array
+        tracer = self.value_in(trace).alias()
+        tracer.read_only = True
+        return tracer
+
+    def bind(self, trace: Trace, value: Tracer) -> None:
+        """Let `value` stand for this variable throughout a trace."""
+        trace.root.variables[id(self)] = self, value.alias()
+
+    def value_in(self, trace: Trace) -> Tracer:
+        enclosing: Trace | None = trace
+        while enclosing is not None:
+            if id(self) in enclosing.assigned:
+                return enclosing.assigned[id(self)][1]
+            enclosing = enclosing.parent
+        root = trace.root
+        if id(self) not in root.variables:
+            if root.variables_are_inputs:
+                first = root.param(type_of(self.array), self.label, example=self.array)
+            else:
+                first = root.tracer(root.builder.const(self.array, trace.here()))
+                root.builder.name(first.value, self.label)
+            self.bind(root, first)
+        return root.variables[id(self)][1]
+
+    def assign(self, value: Any) -> None:
+        """Replace the contents. The shape and dtype stay."""
+        trace, value = active_trace(), unwrap(value)
+        value = as_array(value) if trace is None else trace.traced(value)
+        if value.shape != self.shape:
+            raise ShapeError(
+                f"a value of shape {show_shape(value.shape)} cannot replace one of shape "
+                f"{show_shape(self.shape)}",
+                "reshape it, or make a new parameter or buffer",
+            )
+        if trace is None:
+            self.array[...] = value
+        else:
+            trace.assigned[id(self)] = self, trace.tracer(trace.lift(cast(value, self.dtype)))
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if isinstance(target := kwargs.get("out", [None])[0], Variable):
+            del kwargs["out"]
+            target.assign(getattr(ufunc, method)(*map(unwrap, inputs), **kwargs))
+            return target
+        if "out" in kwargs and isinstance(target, np.ndarray) and active_trace():
+            raise TraceError(
+                "a parameter cannot be added in place to a plain NumPy array while tracing",
+                "write y = y + w for y += w",
+            )
+        return getattr(ufunc, method)(*map(unwrap, inputs), **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return function(*map_leaves(unwrap, args), **map_leaves(unwrap, kwargs))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(self.current(), dtype, copy=copy)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.current(), name)
+
+    def __getitem__(self, key: Any) -> Array:
+        current = self.current()
+        return current[map_leaves(unwrap, key) if isinstance(key, tuple | Holder) else key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        changed = self.current().copy()
+        changed[key] = unwrap(value)
+        self.assign(changed)
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter(self.current())
+
+    def __float__(self) -> float:
+        return float(self.current().item())
+
+    def __bool__(self) -> bool:
+        return bool(self.current())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.current()[()], spec) if spec else repr(self)
+
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.array!r})"

@@ -1,0 +1,157 @@
+"""Decorators that change how a function is recorded or run, but not what it computes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mirrorgrad.errors import GuardError, UnsupportedError
+from mirrorgrad.ir.recording import Traced, unwrap
+from mirrorgrad.ir.tree import flatten, map_leaves
+from mirrorgrad.ir.types import as_array
+from mirrorgrad.ops import arithmetic, control
+from mirrorgrad.ops.base import is_number
+from mirrorgrad.ops.structural import StructuralOp
+from mirrorgrad.trace.calls import call_function, call_with_rule
+from mirrorgrad.trace.recorder import active_trace
+from mirrorgrad.trace.subroutine import function_name, in_kind, is_data
+from mirrorgrad.transforms.staging import Staged, require_callable, stage, staged
+
+_VERSIONS_KEPT = 16
+
+
+def _positional(
+    f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> Sequence[Any]:
+    if not kwargs:
+        return args
+    bound = inspect.signature(f).bind(*args, **kwargs)
+    bound.apply_defaults()
+    if bound.kwargs:
+        raise UnsupportedError(
+            f"{function_name(f)} has keyword-only arguments",
+            "make them positional, or fix them with functools.partial",
+        )
+    return bound.args
+
+
+def _wraps(f: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    require_callable(f)
+    functools.update_wrapper(wrapper, f, updated=())
+    wrapper.__name__ = function_name(f)
+    return wrapper
+
+
+def _calling(op: StructuralOp, f: Callable[..., Any]) -> Callable[..., Any]:
+    return _wraps(
+        f, staged(lambda *args, **kwargs: call_function(op, f, _positional(f, args, kwargs)))
+    )
+
+
+def function(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Keep `f` as a function of its own in the program. It may call itself through `cond`.
+
+    >>> @function
+    ... def power(x, n):
+    ...     return cond(n == 0, lambda: 1.0, lambda: x * power(x, n - 1))
+    >>> grad(power)(2.0, 3)
+    12.0
+    """
+    return _calling(control.call, f)
+
+
+def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
+    """The same function, whose backward pass runs it again in place of keeping its values.
+
+    That trades time for memory. The gradient is the same.
+    """
+    return _calling(control.checkpoint, f)
+
+
+def stop_gradient(x: Any) -> Any:
+    """The same value, through which no gradient flows. It may be nested."""
+
+    def stop(leaf: Any) -> Any:
+        leaf = unwrap(leaf)
+        return in_kind(leaf, arithmetic.stop_gradient(leaf)) if isinstance(leaf, Traced) else leaf
+
+    return map_leaves(stop, x)
+
+
+class custom_vjp:
+    """A function with a derivative rule of your own, which `defvjp` supplies.
+
+    >>> @custom_vjp
+    ... def log1pexp(x):
+    ...     return np.log(1 + np.exp(x))
+    >>> log1pexp.defvjp(lambda x: (log1pexp(x), x), lambda x, g: (g / (1 + np.exp(-x)),))
+    >>> grad(log1pexp)(1000.0)
+    1.0
+    """
+
+    def __init__(self, f: Callable[..., Any]) -> None:
+        require_callable(f)
+        functools.update_wrapper(self, f, updated=())
+        self._f = f
+        self._rule: tuple[Callable[..., Any], Callable[..., Any]] | None = None
+
+    def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
+        """`fwd(*args)` returns `(result, saved)`, and `bwd(saved, g)` returns a tuple with one
+        gradient for each argument, where `g` is the gradient with respect to the result."""
+        require_callable(fwd)
+        require_callable(bwd)
+        self._rule = fwd, bwd
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if active_trace() is None:
+            return self._f(*args, **kwargs)
+        if self._rule is None:
+            raise UnsupportedError(
+                f"the custom_vjp function {function_name(self._f)} has no rule",
+                f"call {function_name(self._f)}.defvjp(fwd, bwd) first",
+            )
+        return call_with_rule(self._f, *self._rule, _positional(self._f, args, kwargs))
+
+
+def _type_key(leaf: Any) -> Hashable:
+    if not is_data(leaf):
+        return leaf if isinstance(leaf, Hashable) else id(leaf)
+    array = as_array(unwrap(leaf))
+    return array.shape, array.dtype, is_number(leaf), isinstance(leaf, np.ndarray)
+
+
+def jit(f: Callable[..., Any]) -> Callable[..., Any]:
+    """The same function, on fused Numba kernels.
+
+    It is traced once for each combination of argument types, and again whenever Python's own
+    branches would go another way. Globals are read when it is traced; a model's parameters are
+    read at every call.
+    """
+    versions: dict[Hashable, list[tuple[Staged, Any]]] = {}
+
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        if active_trace():
+            return f(*args, **kwargs)
+        leaves, tree = flatten((args, kwargs))
+        data = [leaf for leaf in leaves if is_data(leaf)]
+        known = versions.setdefault((tree, *map(_type_key, leaves)), [])
+        for version, _ in known:
+            try:
+                if version.is_current():
+                    return version.run(data, "numba")
+            except GuardError:
+                continue
+
+        def call(*stand_ins: Any) -> Any:
+            return f(*stand_ins[: len(args)], **dict(zip(kwargs, stand_ins[len(args) :])))
+
+        version = stage(_wraps(f, call), [*args, *kwargs.values()])
+        # The leaves that are keyed by identity are kept, so that no other object can take it.
+        known[:] = [(version, [x for x in leaves if not is_data(x)]), *known[: _VERSIONS_KEPT - 1]]
+        return version.run(data, "numba")
+
+    return _wraps(f, compiled)

@@ -1,0 +1,98 @@
+"""Starting a trace: to get a program, or to get the value of something that needs one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+from mirrorgrad.errors import StructureError
+from mirrorgrad.ir.function import Argument
+from mirrorgrad.ir.library import Library
+from mirrorgrad.ir.program import Program
+from mirrorgrad.ir.tree import LEAF, Tree, flat_tuple
+from mirrorgrad.runtime.executors import run
+from mirrorgrad.runtime.interpreter import evaluate_example
+from mirrorgrad.trace.recorder import Trace, active_trace
+from mirrorgrad.trace.subroutine import function_name, trace_body
+from mirrorgrad.trace.variables import Variable
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def root_trace(*taken_names: str) -> Trace:
+    library = Library()
+    for name in taken_names:
+        library.reserve(name)
+    return Trace(library, evaluate=evaluate_example)
+
+
+def require_callable(f: Any) -> None:
+    if not callable(f):
+        raise StructureError(
+            f"expected a function, but got a {type(f).__name__}",
+            "pass the function itself, without calling it",
+        )
+
+
+def trace(f: Callable[..., Any], *args: Any) -> Program:
+    """Record what `f` does to its arguments, as a `Program` whose entry has `f`'s name.
+
+    Each argument is an example value or a `TensorType`, or tuples, lists and dicts of them. A
+    function or a string is fixed into the program, and is not one of its arguments.
+
+    >>> print(trace(lambda x: np.sin(x) * x, TensorType(("n",), "float32")))
+    """
+    require_callable(f)
+    name = function_name(f)
+    body = trace_body(root_trace(name), f, args)
+    function = body.finish(name, arguments=body.arguments, result_tree=body.tree, private=False)
+    return body.trace.library.program(function)
+
+
+class Staged(NamedTuple):
+    """A program that stands for one call, with the model variables that the call uses."""
+
+    program: Program
+    tree: Tree
+    read: Sequence[Variable]
+    assigned: Sequence[Variable]
+    assumptions: Sequence[Callable[[], bool]]
+
+    def is_current(self) -> bool:
+        return all(holds() for holds in self.assumptions)
+
+    def run(self, leaves: Sequence[Any], executor: str) -> Any:
+        outputs = run(self.program, *leaves, *self.read, executor=executor)
+        for variable, value in zip(self.assigned, outputs[self.tree.size :]):
+            variable.assign(value)
+        return self.tree.build(outputs)
+
+
+def stage(f: Callable[..., Any], args: Sequence[Any]) -> Staged:
+    name = function_name(f)
+    root = root_trace(name)
+    root.variables_are_inputs = True
+    body = trace_body(root, f, args)
+    body.also_return(assigned := body.variables)
+    body.params += [first for _, first in root.variables.values()]
+    function = body.finish(
+        name,
+        arguments=[Argument("arg", LEAF)] * len(body.params),
+        result_tree=flat_tuple(len(body.results)),
+    )
+    read: list[Any] = [variable for variable, _ in root.variables.values()]
+    return Staged(root.library.program(function), body.tree, read, assigned, root.assumptions)
+
+
+def staged(record: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Let a function that records nodes also be called outside any trace, and give values."""
+
+    @functools.wraps(record)
+    def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        if active_trace():
+            return record(*args, **kwargs)
+        return stage(lambda: record(*args, **kwargs), ()).run((), "interpreter")
+
+    return wrapper

@@ -1,0 +1,149 @@
+"""Defining a new op from a notebook cell."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mirrorgrad.errors import ArgumentError, ShapeError, StructureError, TraceError
+from mirrorgrad.ir.dims import show_shape
+from mirrorgrad.ir.library import identifier
+from mirrorgrad.ir.op import OPS
+from mirrorgrad.ir.recording import Array
+from mirrorgrad.ir.tree import LEAF
+from mirrorgrad.ir.types import TensorType, as_array, type_of
+from mirrorgrad.ops.base import Rule, TensorOp
+from mirrorgrad.ops.typing_rules import broadcast_shapes
+from mirrorgrad.origin import definition_of
+from mirrorgrad.trace.recorder import traced
+from mirrorgrad.trace.subroutine import function_name, trace_body
+from mirrorgrad.transforms.staging import require_callable, root_trace
+
+
+class UserOp(TensorOp):
+    """An op that a user has defined. Call it like the function that it was made from."""
+
+    def __init__(
+        self,
+        name: str,
+        f: Callable[..., Array],
+        rules: Sequence[Rule | None] | None,
+        result_type: Callable[..., TensorType] | None,
+    ) -> None:
+        self._f, self._result_type = f, result_type
+        checked = rules and [rule and self._checked(rule, at) for at, rule in enumerate(rules)]
+        super().__init__(
+            name, result_type or self._traced_type, self._evaluate,
+            rules=checked, expand=None if result_type else f,
+        )  # fmt: skip
+        self.__name__, self.__doc__, self.__wrapped__ = name, f.__doc__, f
+
+    def __call__(self, *operands: Array, **attrs: Any) -> Array:
+        if isinstance(self.rules, list) and len(self.rules) != len(operands):
+            raise ArgumentError(
+                f"{self.name} has {len(self.rules)} rules, but {len(operands)} operands",
+                "give one rule for each operand, with None where no gradient flows; and pass "
+                "settings by keyword",
+            )
+        for key, value in attrs.items():
+            if not _is_setting(value):
+                raise ArgumentError(
+                    f"the keyword {key} of {self.name} is a {type(value).__name__}",
+                    "pass arrays by position; a keyword is a fixed number, string or tuple",
+                )
+        return super().__call__(*operands, **attrs)
+
+    def _traced_type(self, *operands: TensorType, **attrs: Any) -> TensorType:
+        try:
+            body = trace_body(root_trace(), lambda *args: self._f(*args, **attrs), operands)
+        except TraceError as error:
+            error.fix += f"; or give define_op a result_type, and {self.name} will not be traced"
+            raise
+        if body.tree != LEAF or body.trace.variables:
+            raise StructureError(
+                f"{self.name} must return one array, and use no parameter of a model directly",
+                "pass parameters as operands, and use mg.custom_vjp for several results",
+            ).at(definition_of(self._f))
+        return body.results[0].type
+
+    def _evaluate(self, *arrays: Array, **attrs: Any) -> Array:
+        wanted = self.infer(*map(type_of, arrays), **attrs) if self._result_type else None
+        # Copies, because the function may change its arguments in place.
+        result = as_array(self._f(*(np.array(array)[()] for array in arrays), **attrs))
+        if wanted is None:
+            return result
+        if result.shape != wanted.shape:
+            raise ShapeError(
+                f"the function returned shape {show_shape(result.shape)}, but its result_type "
+                f"says {show_shape(wanted.shape)}",
+                "make the two agree",
+            )
+        return result.astype(wanted.dtype)
+
+    def _checked(self, rule: Rule, position: int) -> Rule:
+        def checked(g: Array, out: Array, *operands: Array, **attrs: Any) -> Array:
+            copies = [value.alias() for value in (g, out, *operands)]
+            part, shape = traced(rule(*copies, **attrs)), operands[position].shape
+            broadcasts = part.shape == out.shape and _stretches_to(shape, out.shape)
+            if part.shape != shape and not (broadcasts and _is_elementwise(out, operands)):
+                raise ShapeError(
+                    f"the rule for operand {position} gives shape {show_shape(part.shape)}, but "
+                    f"that operand has shape {show_shape(shape)}",
+                    "return the gradient in the operand's shape",
+                ).at(definition_of(rule))
+            return part
+
+        return checked
+
+
+def _stretches_to(shape: Any, target: Any) -> bool:
+    return len(shape) <= len(target) and all(a in (1, b) for a, b in zip(shape[::-1], target[::-1]))
+
+
+def _is_elementwise(out: Array, operands: Sequence[Array]) -> bool:
+    shapes = [operand.shape for operand in operands]
+    return (
+        all(_stretches_to(s, out.shape) for s in shapes) and broadcast_shapes(*shapes) == out.shape
+    )
+
+
+def _is_setting(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_setting, value))
+    return value is None or type(value) in (bool, int, float, str)
+
+
+def define_op(
+    f: Callable[..., Array] | None = None,
+    *,
+    rules: Rule | Sequence[Rule | None] | None = None,
+    result_type: Callable[..., TensorType] | None = None,
+    name: str | None = None,
+) -> Any:
+    """Make a NumPy function into an op: one box in pictures, with your own derivative.
+
+    `rules` has one function for each operand, `rule(g, out, *operands)`, which gives what the
+    operand receives when `g` is the gradient of the result `out`. Without rules, the function's own
+    body is differentiated. Keyword arguments are fixed settings, and are passed to the rules too.
+
+    The body is traced, and so compiles. If it cannot be traced, as with most of SciPy, give
+    `result_type(*operand_types)`; it then runs in NumPy, between the compiled kernels.
+
+    >>> @define_op(rules=lambda g, out, x: g / (1 + np.abs(x)) ** 2)
+    ... def softsign(x):
+    ...     return x / (1 + np.abs(x))
+    >>> grad(softsign)(1.0)
+    0.25
+    """
+    if f is None:
+        return lambda f: define_op(f, rules=rules, result_type=result_type, name=name)
+    require_callable(f)
+    name = name or function_name(f)
+    if name != identifier(name) or not isinstance(OPS.get(name), UserOp | None):
+        raise ArgumentError(
+            f"{name!r} is taken by a built-in op, or is not a Python name",
+            f'pass another, as in name="my_{identifier(name)}"',
+        )
+    return UserOp(name, f, [rules] if callable(rules) else rules, result_type)
