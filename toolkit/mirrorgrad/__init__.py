@@ -4,13 +4,18 @@
 >>> mg.explain(lambda x1, x2: np.log(x1) + x1 * x2 - np.sin(x2), 2.0, 5.0)
 """
 
-from mirrorgrad import ops, passes
+from mirrorgrad import nn, optim, passes
+from mirrorgrad.display import draw, explain, explore
 from mirrorgrad.errors import MirrorgradError
 from mirrorgrad.ir.function import Function
+from mirrorgrad.ir.parser import parse
 from mirrorgrad.ir.program import Program
 from mirrorgrad.ir.types import TensorType
+from mirrorgrad.nn.randomness import seed
 from mirrorgrad.runtime.executors import run
 from mirrorgrad.trace.references import ref
+from mirrorgrad.train.run import Run
+from mirrorgrad.train.trainer import Trainer
 from mirrorgrad.transforms import cond, scan, while_loop
 from mirrorgrad.transforms.arrays import (
     collapse_sum_like,

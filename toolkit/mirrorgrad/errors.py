@@ -15,7 +15,7 @@ class MirrorgradError(Exception):
         self.problem = problem
         self.fix = fix
         self.op: str | None = None
-        self.origin = origin_of(user_frame())
+        self.origin = self.caller = origin_of(user_frame())
 
     def at(self, origin: Origin | None, op: str | None = None) -> Self:
         """Blame the line that made a node, rather than the line that is running now."""
@@ -26,10 +26,10 @@ class MirrorgradError(Exception):
 
     def __str__(self) -> str:
         lines = [f"{self.op}: {self.problem}" if self.op else self.problem]
-        if self.origin.file:
-            lines.append(f"  at {self.origin.place}")
-        if self.origin.source:
-            lines.append(f"    {self.origin.source}")
+        places = [("at", self.origin), ("called from", self.caller)]
+        for word, origin in places[: 1 + (self.origin[:2] != self.caller[:2])]:
+            lines += [f"  {word} {origin.place}"] * bool(origin.file)
+            lines += [f"    {origin.source}"] * bool(origin.source)
         if self.fix:
             lines.append(f"  Fix: {self.fix}")
         return "\n".join(lines)
@@ -85,3 +85,26 @@ class DepthError(LimitError, RecursionError):
 
 class InvalidProgramError(MirrorgradError, ValueError):
     """A program breaks a rule of the IR."""
+
+
+class ParseError(MirrorgradError, ValueError):
+    """A mistake in a program's text. `line` and `column` count from 1."""
+
+    def __init__(self, problem: str, fix: str = "") -> None:
+        super().__init__(problem, fix)
+        self.line = self.column = 1
+        #: The part of the line around the mistake, with a caret under it.
+        self.excerpt = ""
+
+    def __str__(self) -> str:
+        place = f"{self.origin.file}, line {self.line}, column {self.column}"
+        lines = [f"{place}: {self.problem}", self.excerpt, self.fix and f"  Fix: {self.fix}"]
+        return "\n".join(filter(None, lines))
+
+
+class TextLimitError(ParseError, LimitError):
+    """A program's text passes a stated limit of size or nesting."""
+
+
+class UnsupportedTextError(ParseError, UnsupportedError):
+    """A program's text uses something that Mirrorgrad does not cover."""

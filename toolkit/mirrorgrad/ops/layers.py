@@ -53,7 +53,24 @@ normalize = TensorOp(
         f"normalize({xs[0]}, axis={axis[0] if len(axis) == 1 else axis})"
     ),
     samples=[Sample(real("n", 3, 5), axis=axis, eps=1e-5) for axis in [(2,), (0, 2)]],
-    tvm="nn.batch_norm nn.layer_norm nn.group_norm",
+    tvm="nn.layer_norm nn.group_norm",
+)  # fmt: skip
+
+
+def _batch_normalize_type(x: TensorType, axis: Axes, eps: float) -> TensorType:
+    require(
+        math.prod(x.shape[at] for at in axis) != 1,
+        f"a batch of shape {show_shape(x.shape)} has one value per channel, so it has no variance",
+        "train on batches of 2 or more (fit takes drop_last=True), or call model.eval() to predict",
+    )
+    return _normalize_type(x, axis, eps)
+
+
+#: The same over a batch, which must have more than one value per channel.
+batch_normalize = TensorOp(
+    "batch_normalize", _batch_normalize_type, expand=normalize.expand, rules=normalize.rules,
+    notation=lambda xs, types, **_: f"batch_normalize({xs[0]})",
+    samples=[Sample(real("n", 3, 5), axis=(0, 2), eps=1e-5)], tvm="nn.batch_norm",
 )  # fmt: skip
 
 
@@ -81,7 +98,7 @@ def _attention_type(
 
 
 def attention_weights(
-    query: Array, key: Array, mask: Array | None, scale: float, causal: bool
+    query: Array, key: Array, mask: Array | None = None, *, scale: float, causal: bool
 ) -> Array:
     """A bool mask says where to attend; a float mask is added to the scores."""
     scores = (query @ key.mT) * scale

@@ -82,14 +82,19 @@ def trained_params(program: Program) -> dict[str, TensorType]:
     return {backbone.names[p]: backbone.type_of(p) for p in backbone.params[end - count : end]}
 
 
-def with_optimizer(program: Program, optimizer: Optimizer) -> Program:
-    """The program with this optimizer as its function `optimizer`, in place of any other."""
+def check_optimizer(optimizer: Optimizer) -> Optimizer:
     if not hasattr(optimizer, "initial_state") or isinstance(optimizer, type):
         raise ArgumentError(
-            f"{optimizer!r} is not an optimizer", "pass one such as optim.Adam(lr=1e-3)"
+            f"{optimizer!r} is not an optimizer",
+            "pass one such as optim.Adam(lr=1e-3), or wrap a function in optim.Custom",
         )
+    return optimizer
+
+
+def with_optimizer(program: Program, optimizer: Optimizer) -> Program:
+    """The program with this optimizer as its function `optimizer`, in place of any other."""
     library, types = Library(program.values()), trained_params(program)
-    first_state = optimizer.initial_state(types)
+    first_state = check_optimizer(optimizer).initial_state(types)
     with Trace(library) as trace, scoped("optimizer"):
         with trace.attributing(NOWHERE):
             params = [trace.param(type_, name) for name, type_ in types.items()]

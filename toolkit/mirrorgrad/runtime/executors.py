@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from mirrorgrad.errors import ArgumentError, StructureError
 from mirrorgrad.ir.program import Program
@@ -57,3 +59,24 @@ def run(
     arrays, sizes = bind_arguments(function, args)
     driver = _drivers(program, function.name, executor)(*sizes.items())
     return function.result_tree.build(map(owned, driver.call(function.name, arrays)))
+
+
+def in_place(
+    program: Program, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], executor: str
+) -> Callable[[], None]:
+    """A function that runs the program on these flat arrays, and writes its results to those.
+
+    All checking is done here, once, so that the call itself costs next to nothing.
+    """
+    function = program[program.entry]
+    arrays, sizes = bind_arguments(function, inputs)
+    assert all(array is given for array, given in zip(arrays, inputs)), "no conversion is needed"
+    driver = _drivers(program, function.name, executor)(*sizes.items())
+    if (pinned := driver.pinned(function.name, inputs, outputs)) is not None:
+        return pinned
+
+    def call() -> None:
+        for output, result in zip(outputs, driver.call(function.name, inputs)):
+            output[...] = result
+
+    return call

@@ -143,6 +143,12 @@ class Driver:
                 self._plans[name] = _Plan(function, self._steps_of(function))
         return _frame(self._plans[name], list(args))
 
+    def pinned(
+        self, name: str, inputs: Sequence[Any], outputs: Sequence[Any]
+    ) -> Callable[[], None] | None:
+        """A quicker way to call a function again and again on the same memory, if there is one."""
+        return None
+
     def call(self, name: str, args: Sequence[Any]) -> Sequence[Any]:
         return self.finish(self._start(name, args))
 

@@ -1,5 +1,6 @@
 """Running Python on stand-ins for arrays, and recording what it does as a graph."""
 
+from mirrorgrad import ops
 from mirrorgrad.trace import numpy_api
 
-__all__ = ["numpy_api"]
+__all__ = ["numpy_api", "ops"]

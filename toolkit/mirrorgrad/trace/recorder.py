@@ -21,19 +21,23 @@ from mirrorgrad.ops import control
 from mirrorgrad.ops.base import TensorOp, escaped, is_number, recorder
 from mirrorgrad.ops.creation import size_value
 from mirrorgrad.ops.elementwise import Elementwise, astype
-from mirrorgrad.origin import Origin, origin_of, user_frame
+from mirrorgrad.origin import NOWHERE, Origin, origin_of, user_frame
 from mirrorgrad.trace.examples import Evaluate, Examples
 from mirrorgrad.trace.naming import Namer
 from mirrorgrad.trace.tracer import Tracer
 
-#: The path of the module that is being called, such as ("encoder", "0").
-_SCOPE: ContextVar[tuple[str, ...]] = ContextVar("mirrorgrad_scope", default=())
+#: The path of the module that is being called, such as ("encoder", "0"), and the line that made it.
+_SCOPE: ContextVar[Origin] = ContextVar("mirrorgrad_scope", default=NOWHERE)
+
+
+def current_scope() -> tuple[str, ...]:
+    return _SCOPE.get().scope
 
 
 @contextmanager
-def scoped(*path: str) -> Iterator[None]:
+def scoped(*path: str, made_at: Origin = NOWHERE) -> Iterator[None]:
     """Attribute the nodes that are recorded meanwhile to the module at this path."""
-    token = _SCOPE.set(path)
+    token = _SCOPE.set(made_at._replace(scope=path))
     try:
         yield
     finally:
@@ -68,6 +72,7 @@ class Trace:
         self._namer: Namer = parent._namer if parent else Namer(_offer_name)
         # The rest is used at the root alone.
         self.writes = 0
+        self._opener = None if parent else user_frame()
         #: Each variable that was read, and its value on entry.
         self.variables: dict[int, tuple[Holder, Tracer]] = {}
         #: Whether those values are parameters. Otherwise they are constants.
@@ -85,7 +90,7 @@ class Trace:
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         self._namer.flush()
         ACTIVE.reset(self._token)
-        self.is_open = False
+        self.is_open, self._opener = False, None
         for value, hint in self.hints.items():
             self.builder.name(value, self.builder.name_of(value) or hint)
         # For `array[i] = traced`, NumPy wraps our error in one about sequences.
@@ -117,8 +122,10 @@ class Trace:
         if self.origin is not None:
             return self.origin
         frame = user_frame()
+        if frame is self.root._opener:  # no code of the user's is running within the trace
+            return _SCOPE.get()
         self._namer.observe(frame)
-        return origin_of(frame, _SCOPE.get())
+        return origin_of(frame, current_scope())
 
     # Making values
 

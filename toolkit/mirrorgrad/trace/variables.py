@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,10 @@ from mirrorgrad.errors import ShapeError, TraceError
 from mirrorgrad.ir.dims import Shape, show_shape
 from mirrorgrad.ir.recording import Array, Holder, unwrap
 from mirrorgrad.ir.tree import map_leaves
-from mirrorgrad.ir.types import as_array, type_of
+from mirrorgrad.ir.types import as_array, as_dtype, type_of
+from mirrorgrad.ops.arithmetic import stop_gradient
 from mirrorgrad.ops.elementwise import cast
+from mirrorgrad.trace.edits import EDITS
 from mirrorgrad.trace.recorder import Trace, active_trace
 from mirrorgrad.trace.tracer import Tracer
 
@@ -29,11 +31,42 @@ class Variable(Holder, NDArrayOperatorsMixin):
         self._array = np.array(as_array(unwrap(array)), order="C")
         #: What pictures call it, where nothing else names it.
         self.label: str | None = None
+        self._fetch: Callable[[], np.ndarray] | None = None
 
     @property
     def array(self) -> np.ndarray:
         """The stored numbers, whether or not a trace is recording."""
+        if self._fetch is not None:
+            self._array, self._fetch = self._fetch(), None
+            EDITS.note(setting=False)
         return self._array
+
+    def lend(self, fetch: Callable[[], np.ndarray]) -> None:
+        """Let a trainer keep the numbers, until someone asks for them and `fetch` gives a copy.
+
+        The present array becomes read-only, since a change to it would no longer count.
+        """
+        self._array.flags.writeable = False
+        self._fetch = fetch
+
+    def is_lent_to(self, fetch: Callable[[], np.ndarray]) -> bool:
+        return self._fetch is fetch
+
+    def convert(self, dtype: Any) -> None:
+        self._array = self.array.astype(as_dtype(dtype))
+        EDITS.note(setting=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_array": self.array, "_fetch": None}
+
+    @property
+    def data(self) -> Array:
+        """The numbers, as an array that may be changed in place. No gradient flows through it."""
+        return stop_gradient(self.current()) if active_trace() else self.array
+
+    @data.setter
+    def data(self, value: Any) -> None:
+        self.assign(value)
 
     @property
     def shape(self) -> Shape:

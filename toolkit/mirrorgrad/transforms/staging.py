@@ -21,8 +21,8 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-def root_trace(*taken_names: str) -> Trace:
-    library = Library()
+def root_trace(*taken_names: str, library: Library | None = None) -> Trace:
+    library = library or Library()
     for name in taken_names:
         library.reserve(name)
     return Trace(library, evaluate=evaluate_example)

@@ -1,0 +1,103 @@
+"""A module as the program that SetupTrainer takes: `backbone(*inputs, *params, *states)`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from mirrorgrad.errors import UnsupportedError
+from mirrorgrad.ir.function import Argument, Function, distinct_names
+from mirrorgrad.ir.program import Program
+from mirrorgrad.ir.tree import LEAF, Tree, tuple_of
+from mirrorgrad.ir.types import type_of
+from mirrorgrad.nn.module import Module, Parameter
+from mirrorgrad.origin import NOWHERE, definition_of
+from mirrorgrad.passes.setup_trainer import TRAINING_FORM
+from mirrorgrad.trace.recorder import Trace
+from mirrorgrad.trace.subroutine import Body, argument_names, trace_body
+from mirrorgrad.trace.variables import Variable
+from mirrorgrad.transforms.staging import root_trace
+
+
+class Backbone(NamedTuple):
+    program: Program
+    #: The trained parameters, by the names that the program gives them.
+    params: dict[str, Variable]
+    #: Buffers, frozen parameters, and dropout's random key.
+    states: dict[str, Variable]
+    #: The nesting of what the model returns.
+    predictions: Tree
+
+
+@contextmanager
+def _in_mode(model: Module, training: bool) -> Iterator[None]:
+    """A layer that was put in `eval()` within a training model stays so, as a frozen batch norm."""
+    modes = [(module, module._training) for module in model.modules()]
+    if not (training and model._training):
+        for module, _ in modes:
+            module._training = training
+    try:
+        yield
+    finally:
+        for module, mode in modes:
+            module._training = mode
+
+
+def trace_model(model: Module, inputs: Sequence[Any], training: bool = True) -> Backbone:
+    """Trace the inference form, and the training form too. An input is an array or a TensorType."""
+    owned: dict[str, Any] = {**dict(model.named_parameters()), **dict(model.named_buffers())}
+    library = root_trace("backbone", TRAINING_FORM).library
+    names = argument_names(model, len(inputs))
+    names = list(distinct_names(dict(enumerate(names)), reserved=owned).values())
+    bodies = {}
+    for form in ("backbone", TRAINING_FORM)[: 1 + training]:
+        trace = root_trace(library=library)
+        trace.variables_are_inputs = True
+        with _in_mode(model, training=form == TRAINING_FORM):
+            bodies[form] = trace_body(trace, model, inputs, follow_values=False, names=names)
+    _check_assignments(model, *bodies.values())
+
+    params = {n: v for n, v in owned.items() if isinstance(v, Parameter) and v.requires_grad}
+    states = {name: variable for name, variable in owned.items() if name not in params}
+    known = {id(variable) for variable in owned.values()}
+    outside: dict[Any, Any] = {
+        id(variable): variable
+        for body in bodies.values()
+        for variable, _ in body.trace.variables.values()
+        if id(variable) not in known
+    }
+    labels = distinct_names({k: v.label or "shared" for k, v in outside.items()}, [*owned, *names])
+    states.update((labels[key], variable) for key, variable in outside.items())
+
+    inference, *others = (_finish(body, form, params, states) for form, body in bodies.items())
+    if others and others[0] != inference:
+        library.add(others[0])
+    program = library.program(inference, {"param_num": len(params), "state_num": len(states)})
+    return Backbone(program, params, states, bodies[form].tree)
+
+
+def _check_assignments(model: Module, *bodies: Body) -> None:
+    if any(isinstance(variable, Parameter) for body in bodies for variable in body.variables):
+        raise UnsupportedError(
+            f"the forward method of {type(model).__name__} changes a parameter",
+            "leave parameters to the optimizer; write y = self.w + x for y = self.w; y += x, and "
+            "keep changing state in an nn.Buffer",
+        ).at(definition_of(model))
+
+
+def _finish(
+    body: Body, name: str, params: dict[str, Variable], states: dict[str, Variable]
+) -> Function:
+    trace: Trace = body.trace
+    for label, variable in {**params, **states}.items():
+        if id(variable) not in trace.variables:  # this form does not use it
+            with trace.attributing(NOWHERE):
+                variable.bind(trace, trace.param(type_of(variable.array)))
+        first = trace.variables[id(variable)][1]
+        trace.builder.name(first.value, label)
+        body.params.append(first)
+        body.arguments.append(Argument(label, LEAF))
+    body.also_return(states.values())
+    tree = tuple_of([LEAF] * len(body.results)) if states else body.tree
+    return body.finish(name, arguments=body.arguments, result_tree=tree, private=False)

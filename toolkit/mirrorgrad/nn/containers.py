@@ -1,0 +1,79 @@
+"""Modules that only hold other modules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+from mirrorgrad.errors import DTypeError, OutOfRangeError
+from mirrorgrad.nn.module import Module
+
+
+class ModuleList(Module):
+    """A list of modules, named "0", "1" and so on."""
+
+    def __init__(self, modules: Iterable[Module] = ()) -> None:
+        self.extend(modules)
+
+    def _items(self) -> list[tuple[str, Any]]:
+        return [(name, item) for name, item in vars(self).items() if callable(item)]
+
+    def _add(self, name: str, module: Any) -> None:
+        if not callable(module) or isinstance(module, type):
+            raise DTypeError(
+                f"{type(self).__name__} holds modules, but was given {module!r}",
+                "make each layer first, as in nn.ReLU(), and unpack a list with *layers",
+            )
+        setattr(self, name, module)
+
+    def append(self, module: Module) -> Self:
+        self._add(str(len(self)), module)
+        return self
+
+    def extend(self, modules: Iterable[Module]) -> Self:
+        for module in modules:
+            self.append(module)
+        return self
+
+    def _name_at(self, index: int) -> str:
+        if not -len(self) <= index < len(self):
+            raise OutOfRangeError(
+                f"there is no module {index} among {len(self)}", f"count from 0 to {len(self) - 1}"
+            )
+        return self._items()[index][0]
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return self._like(dict(self._items()[index]))
+        return getattr(self, self._name_at(index))
+
+    def _like(self, modules: Mapping[str, Module]) -> ModuleList:
+        return ModuleList(modules.values())
+
+    def __setitem__(self, index: int, module: Module) -> None:
+        self._add(self._name_at(index), module)
+
+    def __len__(self) -> int:
+        return len(self._items())
+
+    def __iter__(self) -> Iterator[Any]:
+        return (item for _, item in self._items())
+
+
+class Sequential(ModuleList):
+    """Calls its modules one after another. A dict gives them names; plain functions may join in."""
+
+    def __init__(self, *modules: Any) -> None:
+        if len(modules) == 1 and isinstance(modules[0], Mapping):
+            for name, module in modules[0].items():
+                self._add(name, module)
+        else:
+            self.extend(modules)
+
+    def _like(self, modules: Mapping[str, Module]) -> ModuleList:
+        return Sequential(modules)
+
+    def forward(self, x: Any) -> Any:
+        for module in self:
+            x = module(x)
+        return x

@@ -1,0 +1,165 @@
+"""Convolution and pooling. Images are (batch, channels, height, width), or have no batch axis."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from mirrorgrad.errors import ArgumentError
+from mirrorgrad.ir.dims import show_shape
+from mirrorgrad.ir.recording import Array
+from mirrorgrad.nn.functional.operands import floats
+from mirrorgrad.ops import convolution, windows
+from mirrorgrad.ops.shapes import full, reshaped
+from mirrorgrad.ops.slicing import Widths, pad_last_axes
+from mirrorgrad.ops.typing_rules import require, require_shape
+from mirrorgrad.ops.windows import Pair
+
+
+def per_axis(setting: Any, count: int = 2) -> Any:
+    """One whole number for each image axis, from one number or several."""
+    items = tuple(setting) if isinstance(setting, tuple | list) else (setting,)
+    if len(items) not in (1, count) or not all(hasattr(item, "__index__") for item in items):
+        raise ArgumentError(
+            f"{setting!r} is not a size, stride, padding or dilation",
+            f"give one whole number, or {count}",
+        )
+    return tuple(map(operator.index, items * (count // len(items))))
+
+
+def _conv_padding(padding: Any, size: Any, stride: Pair, dilation: Pair) -> Widths:
+    if padding != "same":
+        return tuple((each, each) for each in per_axis(0 if padding == "valid" else padding))
+    if stride != (1, 1):
+        raise ArgumentError('padding="same" needs a stride of 1', "give the padding as a number")
+    spans = [gap * (width - 1) for width, gap in zip(size, dilation)]
+    return tuple((span // 2, span - span // 2) for span in spans)
+
+
+def _with_bias(maps: Array, bias: Array) -> Array:
+    if bias is None:
+        return maps
+    bias = floats(bias, maps)
+    require_shape(bias, maps.shape[1:2], "the bias")
+    return maps + reshaped(bias, (*bias.shape, 1, 1))
+
+
+def conv2d(
+    x: Array, weight: Array, bias: Array = None, stride: Any = 1, padding: Any = 0,
+    dilation: Any = 1, groups: int = 1,
+) -> Array:  # fmt: skip
+    """Slide filters of shape (out, in / groups, height, width) over images.
+
+    `padding` is a number, a pair, "valid" or "same".
+    """
+    weight = floats(weight)
+    x, stride, dilation = floats(x, weight), per_axis(stride), per_axis(dilation)
+    if x.ndim == 3 and x.shape[0] == weight.shape[1] * groups:
+        return conv2d(x[None], weight, bias, stride, padding, dilation, groups)[0]
+    maps = convolution.conv2d(
+        x, weight, stride=stride, padding=_conv_padding(padding, weight.shape[2:], stride, dilation),
+        dilation=dilation, groups=operator.index(groups),
+    )  # fmt: skip
+    return _with_bias(maps, bias)
+
+
+def conv1d(
+    x: Array, weight: Array, bias: Array = None, stride: Any = 1, padding: Any = 0,
+    dilation: Any = 1, groups: int = 1,
+) -> Array:  # fmt: skip
+    """Slide filters of shape (out, in / groups, width) over (batch, channels, length)."""
+    weight = floats(weight)
+    x = floats(x, weight)
+    require(
+        x.ndim in (2, 3) and weight.ndim == 3,
+        f"the input has shape {show_shape(x.shape)}, and the weight {show_shape(weight.shape)}",
+        "give them the shapes (batch, channels, length) and (out, in, width)",
+    )
+    padding = padding if isinstance(padding, str) else (0, *per_axis(padding, 1))
+    stride, dilation = (1, *per_axis(stride, 1)), (1, *per_axis(dilation, 1))
+    maps = conv2d(x[..., None, :], weight[:, :, None], bias, stride, padding, dilation, groups)
+    return maps[..., 0, :]
+
+
+def conv_transpose2d(
+    x: Array, weight: Array, bias: Array = None, stride: Any = 1, padding: Any = 0,
+    output_padding: Any = 0, groups: int = 1, dilation: Any = 1,
+) -> Array:  # fmt: skip
+    """The adjoint of `conv2d`, which enlarges images. The weight is (in, out / groups, h, w)."""
+    weight = floats(weight)
+    x = floats(x, weight)
+    if x.ndim == 3 and x.shape[0] == weight.shape[0]:
+        settings = stride, padding, output_padding, groups, dilation
+        return conv_transpose2d(x[None], weight, bias, *settings)[0]
+    stride, padding, extra, dilation = map(per_axis, (stride, padding, output_padding, dilation))
+    require(
+        all(0 <= more < max(step, gap) for more, step, gap in zip(extra, stride, dilation)),
+        f"output_padding={extra} is not smaller than the stride or the dilation",
+        "make it smaller",
+    )
+    whole = [
+        (length - 1) * step + gap * (width - 1) + 1
+        for length, step, gap, width in zip(x.shape[2:], stride, dilation, weight.shape[2:])
+    ]
+    # The extra rows first take the place of the cropped ones; any beyond those are zeros.
+    widths = tuple((pad, max(pad - more, 0)) for pad, more in zip(padding, extra))
+    maps = convolution.conv_transpose2d(
+        x, weight, image=tuple(size - sum(pair) for size, pair in zip(whole, widths)),
+        stride=stride, padding=widths, dilation=dilation, groups=operator.index(groups),
+    )  # fmt: skip
+    zeros = [(0, max(more - pad, 0)) for pad, more in zip(padding, extra)]
+    return _with_bias(pad_last_axes(maps, zeros), bias)
+
+
+def _pooling(
+    x: Array, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+) -> dict[str, Any]:
+    size, dilation, padding = per_axis(kernel_size), per_axis(dilation), per_axis(padding)
+    stride = size if stride is None else per_axis(stride)
+    require(x.ndim >= 2, f"the input has shape {show_shape(x.shape)}", "give it height and width")
+    widths = []
+    for length, width, step, gap, pad in zip(x.shape[-2:], size, stride, dilation, padding):
+        span, extra = gap * (width - 1) + 1, 0
+        require(2 * pad <= span, f"the padding {pad} is over half the window", "pad by less")
+        if ceil_mode and step > 0:  # one more window, if it starts inside the image
+            last = -((span - int(length) - 2 * pad) // step) * step
+            extra = max(last + span - length - 2 * pad, 0) if last < length + pad else 0
+        widths.append((pad, pad + extra))
+    return {"size": size, "stride": stride, "padding": tuple(widths), "dilation": dilation}
+
+
+def max_pool2d(
+    x: Array, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1,
+    ceil_mode: bool = False,
+) -> Array:  # fmt: skip
+    """The largest value in each window. On a tie, the first one gets the gradient."""
+    x = floats(x)
+    return windows.max_pool2d(x, **_pooling(x, kernel_size, stride, padding, dilation, ceil_mode))
+
+
+def avg_pool2d(
+    x: Array, kernel_size: Any, stride: Any = None, padding: Any = 0, ceil_mode: bool = False,
+    count_include_pad: bool = True, divisor_override: int | None = None,
+) -> Array:  # fmt: skip
+    """The mean of each window."""
+    x = floats(x)
+    how = _pooling(x, kernel_size, stride, padding, 1, ceil_mode)
+    means = windows.avg_pool2d(x, **how)
+    if divisor_override:
+        return means * (float(np.prod(how["size"])) / divisor_override)
+    counted = [(before * count_include_pad,) * 2 for before, _ in how["padding"]]
+    rest = tuple((a - c, b - c) for (a, b), (c, _) in zip(how["padding"], counted))
+    if not any(map(any, rest)):
+        return means
+    ones = full(windows.padded_image(x.shape, tuple(counted)), 1, x.dtype)
+    return means / windows.avg_pool2d(ones, **how | {"padding": rest})
+
+
+def adaptive_avg_pool2d(x: Array, output_size: Any) -> Array:
+    """Means over as many windows as give an image of `output_size`."""
+    x = floats(x)
+    if isinstance(output_size, tuple | list):
+        output_size = [own if size is None else size for size, own in zip(output_size, x.shape[-2:])]
+    return windows.adaptive_avg_pool2d(x, size=per_axis(output_size))

@@ -1,0 +1,114 @@
+"""Convolution and pooling layers. Each has its namesake's arguments in PyTorch."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from mirrorgrad.ir.recording import Array
+from mirrorgrad.nn import functional as F
+from mirrorgrad.nn.functional.images import per_axis
+from mirrorgrad.nn.layers import drawn
+from mirrorgrad.nn.module import Module
+from mirrorgrad.ops.typing_rules import require
+
+
+class _Conv(Module):
+    _axes, _transposed = 2, False
+
+    def __init__(
+        self, in_channels: int, out_channels: int, kernel_size: Any, stride: Any = 1,
+        padding: Any = 0, dilation: Any = 1, groups: int = 1, bias: bool = True, dtype: Any = None,
+    ) -> None:  # fmt: skip
+        require(
+            groups > 0 and in_channels % groups == 0 and out_channels % groups == 0,
+            f"{in_channels} and {out_channels} channels do not form {groups} equal groups",
+            "choose a number of groups that divides both",
+        )
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.kernel_size = per_axis(kernel_size, self._axes)
+        self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
+        first, second = (in_channels, out_channels)[:: 1 if self._transposed else -1]
+        shape = (first, second // groups, *self.kernel_size)
+        self.weight = drawn(shape, math.prod(shape[1:]), dtype)
+        self.bias = drawn((out_channels,), math.prod(shape[1:]), dtype) if bias else None
+
+
+class Conv1d(_Conv):
+    """Convolution over (batch, channels, length)."""
+
+    _axes = 1
+
+    def forward(self, x: Array) -> Array:
+        return F.conv1d(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
+
+
+class Conv2d(_Conv):
+    """Convolution over (batch, channels, height, width)."""
+
+    def forward(self, x: Array) -> Array:
+        return F.conv2d(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
+
+
+class ConvTranspose2d(_Conv):
+    """The adjoint of `Conv2d`, which enlarges images."""
+
+    _transposed = True
+
+    def __init__(
+        self, in_channels: int, out_channels: int, kernel_size: Any, stride: Any = 1,
+        padding: Any = 0, output_padding: Any = 0, groups: int = 1, bias: bool = True,
+        dilation: Any = 1, dtype: Any = None,
+    ) -> None:  # fmt: skip
+        super().__init__(
+            in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias, dtype
+        )
+        self.output_padding = output_padding
+
+    def forward(self, x: Array) -> Array:
+        return F.conv_transpose2d(
+            x, self.weight, self.bias, self.stride, self.padding, self.output_padding, self.groups,
+            self.dilation,
+        )  # fmt: skip
+
+
+class MaxPool2d(Module):
+    """The largest value in each window."""
+
+    def __init__(
+        self, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, *,
+        ceil_mode: bool = False,
+    ) -> None:  # fmt: skip
+        self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
+        self.dilation, self.ceil_mode = dilation, ceil_mode
+
+    def forward(self, x: Array) -> Array:
+        return F.max_pool2d(x, self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode)
+
+
+class AvgPool2d(Module):
+    """The mean of each window."""
+
+    def __init__(
+        self, kernel_size: Any, stride: Any = None, padding: Any = 0, ceil_mode: bool = False,
+        count_include_pad: bool = True, divisor_override: int | None = None,
+    ) -> None:  # fmt: skip
+        self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
+        self.ceil_mode, self.count_include_pad = ceil_mode, count_include_pad
+        self.divisor_override = divisor_override
+
+    def forward(self, x: Array) -> Array:
+        return F.avg_pool2d(
+            x, self.kernel_size, self.stride, self.padding, self.ceil_mode, self.count_include_pad,
+            self.divisor_override,
+        )  # fmt: skip
+
+
+class AdaptiveAvgPool2d(Module):
+    """Means over as many windows as give an image of `output_size`."""
+
+    def __init__(self, output_size: Any) -> None:
+        self.output_size = output_size
+
+    def forward(self, x: Array) -> Array:
+        return F.adaptive_avg_pool2d(x, self.output_size)

@@ -1,0 +1,265 @@
+"""Modules: objects that hold parameters, and compute with them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any, Self
+
+import numpy as np
+
+from mirrorgrad.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from mirrorgrad.ir.dims import show_shape
+from mirrorgrad.ir.recording import Array, unwrap
+from mirrorgrad.ir.tree import flatten
+from mirrorgrad.ir.types import as_array
+from mirrorgrad.origin import NOWHERE, origin_of, user_frame
+from mirrorgrad.trace.edits import EDITS, Watched
+from mirrorgrad.trace.recorder import active_trace, current_scope, scoped
+from mirrorgrad.trace.tracer import Tracer
+from mirrorgrad.trace.variables import Variable
+
+#: While a module is being traced, the scope of each module within it.
+_PATHS: ContextVar[dict[int, tuple[str, ...]] | None] = ContextVar("paths", default=None)
+
+
+class Parameter(Variable):
+    """An array that training changes. It computes as an array does.
+
+    A float array keeps its dtype; Python numbers and lists become float32. Set `requires_grad` to
+    False to freeze it.
+    """
+
+    def __init__(self, data: Any, requires_grad: bool = True) -> None:
+        array = as_array(unwrap(data))
+        if not hasattr(data, "dtype"):
+            array = array.astype(np.float32)
+        if array.dtype.kind != "f":
+            raise DTypeError(
+                f"a parameter must be a float array, but the dtype is {array.dtype}",
+                "convert it with .astype(np.float32), or keep it in an nn.Buffer",
+            )
+        super().__init__(array)
+        self._requires_grad = bool(requires_grad)
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        self._requires_grad = bool(wanted)
+        EDITS.note(setting=True)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        self.requires_grad = requires_grad
+        return self
+
+
+class Buffer(Variable):
+    """Model state that is not trained, such as a running mean. `forward` may assign to it."""
+
+
+class Module(Watched):
+    """Base of layers and models. Set parameters and other modules as attributes, and write
+    `forward` in NumPy.
+
+    >>> class Scale(Module):
+    ...     def __init__(self):
+    ...         self.factor = Parameter([2.0])
+    ...     def forward(self, x):
+    ...         return self.factor * x
+    """
+
+    _training = True
+    _made_at = NOWHERE
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        module = super().__new__(cls)
+        module._made_at = origin_of(user_frame())
+        return module
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise UnsupportedError(
+            f"{type(self).__name__} has no forward method", "define forward(self, x) on it"
+        )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        trace, paths = active_trace(), _PATHS.get()
+        if trace is None:
+            return self.forward(*args, **kwargs)
+        token = None
+        if paths is None or id(self) not in paths:
+            paths = {**self._paths_from(current_scope()), **(paths or {})}
+            token = _PATHS.set(paths)
+        try:
+            with scoped(*paths[id(self)], made_at=self._made_at):
+                result = self.forward(*args, **kwargs)
+        finally:
+            if token is not None:
+                _PATHS.reset(token)
+        first = next(iter(flatten(result)[0]), None)
+        if isinstance(first, Tracer) and token is None:
+            name = paths[id(self)][-1]
+            hint = f"{type(self).__name__.lower()}{name}" if name.isdigit() else name
+            first.owner.hints.setdefault(first.value, hint)
+        return result
+
+    def _paths_from(self, scope: tuple[str, ...]) -> dict[int, tuple[str, ...]]:
+        for name, variable in self._named(Variable):
+            variable.label = name
+        return {
+            id(module): (*scope, *filter(None, name.split(".")))
+            for name, module in self.named_modules()
+        }
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        held = vars(self).get(name)
+        if isinstance(held, Variable) and not isinstance(value, Variable | None):
+            held.assign(value)  # it stays the same parameter or buffer, with new contents
+        elif value is not held or name not in vars(self):
+            super().__setattr__(name, value)
+
+    def register_buffer(self, name: str, value: Any) -> None:
+        """Keep an array as state that is saved with the model but not trained."""
+        setattr(self, name, None if value is None else Buffer(value))
+
+    # What it holds
+
+    def _members(self) -> Iterator[tuple[str, Any]]:
+        """Its own variables and modules, also those in plain lists, tuples and dicts."""
+        for name, value in vars(self).items():
+            leaves, tree = flatten(value)
+            for path, leaf in zip(tree.paths(), leaves):
+                if isinstance(leaf, Variable | Module):
+                    yield ".".join([name, *map(str, path)]), leaf
+
+    def _walk(self, prefix: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+        """Everything in it, in PyTorch's order. What is shared comes once under each name."""
+        yield prefix.removesuffix("."), self
+        members = list(self._members())
+        for kind in (Parameter, Buffer):
+            yield from ((prefix + name, item) for name, item in members if isinstance(item, kind))
+        for name, item in members:
+            if isinstance(item, Module) and id(item) not in (*above, id(self)):
+                yield from item._walk(f"{prefix}{name}.", (*above, id(self)))
+
+    def _named(self, kind: type) -> Iterator[tuple[str, Any]]:
+        seen = set()
+        for name, item in self._walk():
+            if isinstance(item, kind) and id(item) not in seen:
+                seen.add(id(item))
+                yield name, item
+
+    def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
+        """Each parameter with its dotted name. A tied parameter comes once."""
+        return self._named(Parameter)
+
+    def named_buffers(self) -> Iterator[tuple[str, Buffer]]:
+        return self._named(Buffer)
+
+    def named_modules(self) -> Iterator[tuple[str, Module]]:
+        return self._named(Module)
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        return ((name, item) for name, item in self._members() if isinstance(item, Module))
+
+    def parameters(self) -> Iterator[Parameter]:
+        return (item for _, item in self.named_parameters())
+
+    def buffers(self) -> Iterator[Buffer]:
+        return (item for _, item in self.named_buffers())
+
+    def modules(self) -> Iterator[Module]:
+        return (item for _, item in self.named_modules())
+
+    def children(self) -> Iterator[Module]:
+        return (item for _, item in self.named_children())
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """A copy of every parameter and buffer, under PyTorch's names."""
+        return {name: v.array.copy() for name, v in self._walk() if isinstance(v, Variable)}
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+        """Take arrays, or PyTorch tensors, by name. If any does not fit, nothing is changed."""
+        own = {name: item for name, item in self._walk() if isinstance(item, Variable)}
+        missing, unknown = [n for n in own if n not in state], [n for n in state if n not in own]
+        if strict and (missing or unknown):
+            raise ArgumentError(
+                f"the names do not fit this {type(self).__name__}: missing {missing}, unexpected "
+                f"{unknown}",
+                "build the model as it was when saved, or pass strict=False to take what fits",
+            )
+        arrays = {name: _from_tensor(state[name]) for name in own if name in state}
+        for name, array in arrays.items():
+            if array.shape != own[name].shape:
+                raise ShapeError(
+                    f"{name} has shape {show_shape(array.shape)}, but the model's has "
+                    f"{show_shape(own[name].shape)}",
+                    "build the model with the sizes that it had when saved",
+                )
+        for name, array in arrays.items():
+            own[name].assign(array)
+
+    # Changing it
+
+    @property
+    def training(self) -> bool:
+        """Whether dropout and batch norm are in their training forms."""
+        mode = self._training
+        if trace := active_trace():
+            trace.root.assumptions.append(lambda: self._training == mode)
+        return mode
+
+    def train(self, mode: bool = True) -> Self:
+        for module in self.modules():
+            module._training = bool(mode)
+        EDITS.note(setting=False)
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze or unfreeze every parameter in it."""
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
+    def to(self, dtype: Any) -> Self:
+        """Convert its float parameters and buffers to float32 or float64, in place."""
+        if np.dtype(dtype).kind != "f":
+            raise DTypeError(f"a model cannot be {np.dtype(dtype)}", "use float32 or float64")
+        for _, variable in self._named(Variable):
+            if variable.dtype.kind == "f":
+                variable.convert(dtype)
+        return self
+
+    def double(self) -> Self:
+        return self.to(np.float64)
+
+    def float(self) -> Self:
+        return self.to(np.float32)
+
+    def apply(self, function: Callable[[Module], object]) -> Self:
+        """Call `function` on every module in it, and then on itself."""
+        for child in self.children():
+            child.apply(function)
+        function(self)
+        return self
+
+    def __repr__(self) -> str:
+        children = [f"({name}): {child!r}" for name, child in self.named_children()]
+        if children:
+            body = "\n".join(children).replace("\n", "\n  ")
+            return f"{type(self).__name__}(\n  {body}\n)"
+        settings = [
+            f"{name}={value!r}"
+            for name, value in vars(self).items()
+            if not name.startswith("_") and isinstance(value, int | float | str | tuple)
+        ]
+        return f"{type(self).__name__}({', '.join(settings)})"
+
+
+def _from_tensor(value: Array) -> np.ndarray:
+    return as_array(value.detach().cpu() if hasattr(value, "detach") else unwrap(value))

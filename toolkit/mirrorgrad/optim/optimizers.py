@@ -1,0 +1,143 @@
+"""The optimizers. Each `update` is the formula, for one parameter `p` with gradient `g`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mirrorgrad.errors import ArgumentError
+from mirrorgrad.ir.recording import Array
+from mirrorgrad.optim.base import LearningRate, Optimizer, adaptable, check_range
+
+
+class SGD(Optimizer):
+    """Plain gradient descent: `p -= lr * g`."""
+
+    def update(self, p: Array, g: Array, *slots: Array, lr: Array, **_: Array) -> Array:
+        return p - lr * g
+
+
+class MomentumSGD(Optimizer):
+    """`v = momentum * v + (1 - dampening) * g`, then `p -= lr * v`."""
+
+    slots = ("v",)
+
+    def __init__(
+        self, lr: LearningRate, momentum: float, dampening: float = 0, weight_decay: float = 0,
+        nesterov: bool = False, *, clip_norm: float | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__(lr, weight_decay, clip_norm=clip_norm)
+        self.momentum, self.nesterov = check_range("momentum", momentum), nesterov
+        self.dampening = check_range("dampening", dampening)
+
+    def update(self, p: Array, g: Array, *slots: Array, lr: Array, **_: Array) -> Any:
+        v = self.momentum * slots[0] + ((1 - self.dampening) * g if self.dampening else g)
+        return p - lr * (g + self.momentum * v if self.nesterov else v), v
+
+
+class Adam(Optimizer):
+    """Steps along the running mean of `g`, over the root of the running mean of `g²`."""
+
+    slots = ("m", "v")
+
+    def __init__(
+        self, lr: LearningRate = 1e-3, betas: Sequence[float] = (0.9, 0.999), eps: float = 1e-8,
+        weight_decay: float = 0, *, clip_norm: float | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__(lr, weight_decay, clip_norm=clip_norm)
+        if not isinstance(betas, tuple | list) or len(betas) != 2:
+            raise ArgumentError(f"betas is {betas!r}", "give a pair, such as (0.9, 0.999)")
+        self.betas = tuple(check_range("a beta", beta, below=1) for beta in betas)
+        self.eps = check_range("eps", eps)
+
+    def _initial_scalars(self) -> dict[str, np.ndarray]:
+        return {"beta1_product": np.ones(()), "beta2_product": np.ones(())}
+
+    def _advance(self, scalars: Sequence[Array], lr: Array) -> tuple[list[Array], dict[str, Array]]:
+        # Both means start at zero, so early on they are too small by these factors.
+        products = [product * beta for product, beta in zip(scalars, self.betas)]
+        rate, v_scale = lr / (1 - products[0]), 1 / (1 - products[1])
+        return products, {"lr": adaptable(rate), "v_scale": adaptable(v_scale)}
+
+    def update(self, p: Array, g: Array, *slots: Array, lr: Array, **shared: Array) -> Any:
+        (m, v), (beta1, beta2) = slots, self.betas
+        m = beta1 * m + (1 - beta1) * g
+        v = beta2 * v + (1 - beta2) * g * g
+        return p - lr * m / (np.sqrt(v * shared["v_scale"]) + self.eps), m, v
+
+
+class AdamW(Adam):
+    """Adam, with weight decay that shrinks `p` itself rather than joining the gradient."""
+
+    def __init__(
+        self, lr: LearningRate = 1e-3, betas: Sequence[float] = (0.9, 0.999), eps: float = 1e-8,
+        weight_decay: float = 1e-2, *, clip_norm: float | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__(lr, betas, eps, weight_decay, clip_norm=clip_norm)
+
+    def _decayed(self, p: Array, g: Array, lr: Array) -> tuple[Array, Array]:
+        return p * (1 - lr * self.weight_decay), g
+
+
+class RMSprop(Optimizer):
+    """Steps along `g`, over the root of the running mean of `g²`."""
+
+    def __init__(
+        self, lr: LearningRate = 1e-2, alpha: float = 0.99, eps: float = 1e-8,
+        weight_decay: float = 0, momentum: float = 0, centered: bool = False, *,
+        clip_norm: float | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__(lr, weight_decay, clip_norm=clip_norm)
+        self.alpha, self.eps = check_range("alpha", alpha), check_range("eps", eps)
+        self.momentum, self.centered = check_range("momentum", momentum), centered
+
+    @property
+    def slots(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("square_mean", *["mean"] * self.centered, *["velocity"] * bool(self.momentum))
+
+    def update(self, p: Array, g: Array, *slots: Array, lr: Array, **_: Array) -> Any:
+        new = [self.alpha * slots[0] + (1 - self.alpha) * g * g]
+        if self.centered:
+            new.append(self.alpha * slots[1] + (1 - self.alpha) * g)
+        variance = new[0] - new[1] * new[1] if self.centered else new[0]
+        direction = g / (np.sqrt(variance) + self.eps)
+        if self.momentum:
+            direction = self.momentum * slots[-1] + direction
+            new.append(direction)
+        return p - lr * direction, *new
+
+
+class Custom(Optimizer):
+    """An optimizer from a short NumPy function, `function(p, g, *slots)`.
+
+    Each positional argument after `p` and `g` is an array that is kept for every parameter, and
+    starts at zero. The function returns the new `p`, followed by the new slots. If it has arguments
+    named `lr` or `step`, it is given the learning rate, and the number of this step from 1.
+
+    >>> def heavy_ball(p, g, v, lr):
+    ...     v = 0.9 * v + g
+    ...     return p - lr * v, v
+    >>> optimizer = Custom(heavy_ball, lr=0.1)
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], lr: LearningRate | None = None,
+        weight_decay: float = 0, *, clip_norm: float | None = None,
+    ) -> None:  # fmt: skip
+        declared = list(inspect.signature(function).parameters.values())[2:]
+        self._wants = [p.name for p in declared if p.name in ("lr", "step")]
+        own_rate = next((p.default for p in declared if p.name == "lr"), 0.0)
+        if lr is None and own_rate is inspect.Parameter.empty:
+            raise ArgumentError("the function takes lr, but none was given", "pass lr=0.1, say")
+        super().__init__(own_rate if lr is None else lr, weight_decay, clip_norm=clip_norm)
+        self.function = function
+        self.slots = tuple(
+            p.name for p in declared if p.name not in self._wants and p.default is p.empty
+        )
+
+    def update(self, p: Array, g: Array, *slots: Array, **shared: Array) -> Any:
+        wanted = {name: shared[name] for name in self._wants}
+        return self.function(p, g, **dict(zip(self.slots, slots)), **wanted)

@@ -1,0 +1,1 @@
+"""Training, and the record from which any of its steps can be rebuilt."""

@@ -1,0 +1,114 @@
+"""The user's data as arrays, checked, and cut into batches."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mirrorgrad.errors import ArgumentError, ShapeError
+from mirrorgrad.ir.recording import unwrap
+from mirrorgrad.ir.types import TensorType, as_array
+from mirrorgrad.train.blocks import Contents
+
+
+class Batch(NamedTuple):
+    """Arrays for a model's inputs and for a loss's targets."""
+
+    inputs: tuple[np.ndarray, ...]
+    targets: tuple[np.ndarray, ...]
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        return self.inputs + self.targets
+
+    def contents(self, floats: np.dtype | None) -> Contents:
+        """The names and types, with float data in the dtype `floats`."""
+        return tuple(
+            (f"{kind}{at}", TensorType(a.shape, floats if floats and a.dtype.kind == "f" else a.dtype))
+            for kind, arrays in (("x", self.inputs), ("y", self.targets))
+            for at, a in enumerate(arrays)
+        )
+
+    @classmethod
+    def named(cls, arrays: dict[str, np.ndarray]) -> Batch:
+        """The reverse of `contents`."""
+        return cls(*(tuple(a for name, a in arrays.items() if name[0] == kind) for kind in "xy"))
+
+    def as_given(self) -> tuple[Any, Any]:
+        """`(x, y)`, each an array, or a tuple if there are several."""
+        x, y = (part[0] if len(part) == 1 else part or None for part in self)
+        return x, y
+
+
+def as_arrays(data: Any) -> tuple[np.ndarray, ...]:
+    """An array, list or DataFrame; a tuple of several; or None."""
+    parts = () if data is None else data if isinstance(data, tuple) else (data,)
+    return tuple(as_array(_numbers(unwrap(part))) for part in parts)
+
+
+def _numbers(part: Any) -> Any:
+    if not hasattr(part, "to_numpy"):
+        return part
+    array = part.to_numpy()
+    if array.dtype == object:  # columns of mixed dtypes
+        try:
+            return part.to_numpy(dtype=np.float64, na_value=np.nan)
+        except (TypeError, ValueError):
+            pass
+    return array
+
+
+def sample_count(batch: Batch) -> int:
+    """How many samples there are, along the first axis of every array."""
+    if not batch.inputs or not all(array.ndim for array in batch.arrays):
+        raise ShapeError(
+            "the data has no axis of samples",
+            "give x and y one row for each sample; a tuple means several inputs",
+        )
+    lengths = [len(array) for array in batch.arrays]
+    if len(set(lengths)) > 1:
+        x, y = (", ".join(str(len(array)) for array in part) for part in batch)
+        raise ShapeError(
+            f"x has length {x}, but y has length {y or 'none'}", "give each sample of x one target in y"
+        )
+    if not lengths[0]:
+        raise ArgumentError("the data set is empty", "give at least one sample")
+    return lengths[0]
+
+
+def check_count(name: str, count: Any, least: int = 1) -> int:
+    if not isinstance(count, int | np.integer) or isinstance(count, bool) or count < least:
+        raise ArgumentError(f"{name} is {count!r}", f"give a whole number of {least} or more")
+    return int(count)
+
+
+@functools.lru_cache(maxsize=4)
+def _order(seed: int, first_step: int, count: int) -> np.ndarray:
+    # NumPy promises that RandomState's streams never change, so a saved run replays anywhere.
+    words = [part & 0xFFFFFFFF for whole in (seed, first_step) for part in (whole, whole >> 32)]
+    return np.random.RandomState(words).permutation(count)
+
+
+class Epochs(NamedTuple):
+    """Passes over a data set, from some step on. Which rows a step gets follows from its number."""
+
+    data: Batch
+    first_step: int
+    batch_size: int
+    per_epoch: int
+    #: None keeps the rows in order.
+    seed: int | None
+
+    def rows(self, step: int) -> np.ndarray | slice:
+        place = (step - self.first_step) % self.per_epoch
+        rows = slice(place * self.batch_size, (place + 1) * self.batch_size)
+        if self.seed is None:
+            return rows
+        return _order(self.seed, step - place, len(self.data.inputs[0]))[rows]
+
+    def batch(self, step: int) -> Sequence[np.ndarray]:
+        rows = self.rows(step)
+        return [array[rows] for array in self.data.arrays]

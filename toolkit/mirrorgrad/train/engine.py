@@ -1,0 +1,102 @@
+"""The state of training, and the taking and recording of one step."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from mirrorgrad.train.blocks import Block, Contents
+from mirrorgrad.train.history import History, Log
+from mirrorgrad.train.stepping import Stepper, Training
+
+
+class Lane:
+    """All that a step needs for one training and one shape of batch, worked out ahead."""
+
+    def __init__(self, engine: Engine, training: Training, batch: Contents, states: list[Block]) -> None:
+        self.training, self.states = training, states
+        self.stepper = Stepper(training, batch, states, engine.history.executor)
+        self.number = engine.history.add_training(training)
+        self.columns: slice | np.ndarray = slice(None)
+        self.log: Log | None = None
+        self.source = -1
+        #: The bytes of the batch that was logged last, if the caller seems to repeat it.
+        self.last_logged: bytes | None = None
+
+
+class Engine:
+    """Holds two states. The parity of the step count says which is the present one."""
+
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self.states = [Block(()), Block(())]
+        self._lane: Lane | None = None
+        self._is_break = True
+
+    @property
+    def state(self) -> dict[str, np.ndarray]:
+        return self.states[self.history.count & 1].arrays
+
+    def arrange(self, contents: Contents, defaults: Mapping[str, np.ndarray]) -> None:
+        """Hold these arrays from now on. Those already held keep their values."""
+        if contents != self.states[0].contents:
+            self.states = [Block(contents).fill(defaults).fill(self.state) for _ in range(2)]
+            self._is_break = True
+
+    def set(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self._is_break = True
+        self.states[self.history.count & 1].fill(arrays)
+
+    def rewind(self, count: int, state: Mapping[str, np.ndarray]) -> None:
+        """Forget the steps from this one on, before which the state was `state`."""
+        vars(self.history).update(vars(self.history.until(count)))
+        self.history.rewinds += 1
+        self.set(state)
+
+    def lane(self, training: Training, batch: Contents) -> Lane:
+        self.arrange(training.contents, training.first_optimizer_state)
+        return Lane(self, training, batch, self.states)
+
+    def step_on_copy(self, lane: Lane, may_repeat: bool, refuse_nonfinite: bool = False) -> float:
+        """Step on the batch that the lane holds, and keep a copy of that batch."""
+        history, memory, log = self.history, lane.stepper.batch.memory, lane.log
+        content = memory.tobytes() if may_repeat else None
+        is_kept = log is not None and history.sources[lane.source : lane.source + 1] == [log]
+        if not (is_kept and may_repeat and content == lane.last_logged):
+            if log is None or not is_kept or log.used == len(log.rows):
+                log = history.new_log(lane.stepper.batch)
+                lane.log, lane.source = log, history.add_source(log)
+            lane.last_logged = None
+            log.rows[log.used] = memory
+            log.used += 1
+            lane.last_logged = content
+        assert log is not None
+        return self.step(lane, lane.source, log.used - 1, refuse_nonfinite)
+
+    def step(self, lane: Lane, source: int, place: int, refuse_nonfinite: bool = False) -> float:
+        """Step on the batch that the lane holds, which is at this place of this source.
+
+        With `refuse_nonfinite`, a step with a NaN or an infinity is recorded but changes nothing.
+        """
+        history, stepper = self.history, lane.stepper
+        count = history.count
+        stepper.run[count & 1]()
+        if count == len(history.places):
+            history.grow()
+        if lane is not self._lane:
+            lane.columns, self._lane = history.columns(lane.training), lane
+        if self._is_break or count % history.spacing == 0:
+            history.keep(count, self.states[count & 1], self._is_break)
+        history.statistics[count, lane.columns] = stepper.statistics
+        history.places[count] = lane.number, source, place
+        self._is_break = refuse_nonfinite and not math.isfinite(stepper.statistics.sum())
+        if self._is_break:
+            self.states[~count & 1].memory[...] = self.states[count & 1].memory
+        history.count = count + 1
+        return stepper.statistics.item(0)
+
+    @property
+    def refused_last_step(self) -> bool:
+        return self._is_break

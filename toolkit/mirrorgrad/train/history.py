@@ -1,0 +1,218 @@
+"""What is kept of a run: statistics for every step, and enough else to replay, within a budget.
+
+A step is a pure function of the state before it and its batch. So a snapshot of the state now and
+then, with the batches, gives every step. Snapshots thin out as the run grows. Batches cannot be
+thinned, so when they pass their share of the budget the oldest are forgotten.
+"""
+
+from __future__ import annotations
+
+import bisect
+import copy
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from mirrorgrad.train.blocks import Block, Contents
+from mirrorgrad.train.data import Batch, Epochs
+from mirrorgrad.train.stepping import Training
+
+DEFAULT_BUDGET = 256 * 2**20
+_FIRST_SPACING = 64
+_DATA_SHARE = 0.75
+# Large enough for the system to back it with huge pages, which makes filling it far cheaper.
+_LOG_BYTES = 8 * 2**20
+
+
+@dataclass(eq=False)
+class Log:
+    """Copies of batches of one shape that came one by one, each as a row of bytes."""
+
+    contents: Contents
+    rows: np.ndarray
+    used: int = 0
+
+    def batch(self, row: int) -> list[np.ndarray]:
+        return list(Block(self.contents, self.rows[row]).arrays.values())
+
+
+class Snapshot(NamedTuple):
+    contents: Contents
+    memory: np.ndarray
+    #: True if the state did not come from the step before, as after the user set a weight.
+    is_break: bool
+
+
+@dataclass(eq=False)
+class History:
+    executor: str
+    seed: int
+    budget: int = DEFAULT_BUDGET
+    #: Steps taken. Raising this is what makes a step count, so an interrupt never splits one.
+    count: int = 0
+    #: One row for each step: the loss, then squared gradient norms, then squared update norms.
+    statistics: np.ndarray = field(default_factory=lambda: np.zeros((0, 1)))
+    #: The parameters that those columns are for.
+    params: list[str] = field(default_factory=list)
+    #: One row for each step: its training, its source of data, and its place in that source.
+    places: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), np.int64))
+    trainings: list[Training] = field(default_factory=list)
+    #: None where the data has been forgotten.
+    sources: list[Epochs | Log | None] = field(default_factory=list)
+    #: The state before a step, by the step's number.
+    snapshots: dict[int, Snapshot] = field(default_factory=dict)
+    #: Breaks whose snapshots have been forgotten. No replay can pass one.
+    lost_breaks: set[int] = field(default_factory=set)
+    spacing: int = _FIRST_SPACING
+    #: How often steps have been taken back, which spoils whatever was replayed before.
+    rewinds: int = 0
+    #: For each metric, its value by the number of steps taken when it was measured.
+    metrics: dict[str, dict[int, float]] = field(default_factory=dict)
+
+    def columns(self, training: Training) -> slice | np.ndarray:
+        """Where a step's statistics go in its row. A newly trained parameter gets new columns."""
+        if fresh := [name for name in training.params if name not in self.params]:
+            at = [1 + len(self.params)] * len(fresh) + [1 + 2 * len(self.params)] * len(fresh)
+            self.statistics = np.insert(self.statistics, at, 0.0, axis=1)
+            self.params = self.params + fresh
+        if training.params == self.params:
+            return slice(None)
+        places = np.array([self.params.index(name) for name in training.params])
+        return np.concatenate([[0], 1 + places, 1 + len(self.params) + places])
+
+    def grow(self) -> None:
+        rows = max(256, len(self.places) // 2)
+        self.statistics = np.pad(self.statistics[: len(self.places)], ((0, rows), (0, 0)))
+        self.places = np.pad(self.places, ((0, rows), (0, 0)))
+        self.fit_budget()
+
+    def add_training(self, training: Training) -> int:
+        if training not in self.trainings:
+            self.trainings.append(training)
+        return self.trainings.index(training)
+
+    # Data
+
+    def add_source(self, source: Epochs | Log) -> int:
+        self.sources.append(source)
+        self.fit_budget()
+        return len(self.sources) - 1
+
+    def own_copy(self, data: Batch, contents: Contents) -> Batch:
+        """The data in these dtypes, safe from the caller. Equal data is kept only once."""
+        arrays = [np.array(a, type_.dtype, order="C") for a, (_, type_) in zip(data.arrays, contents)]
+        own = Batch.named(dict(zip((name for name, _ in contents), arrays)))
+        for kept in self._data_sets():
+            if kept.contents(None) == own.contents(None) and all(map(same_bytes, kept.arrays, arrays)):
+                return kept
+        return own
+
+    def new_log(self, batch: Block) -> Log:
+        """Room for more batches like this one. A shape that keeps coming gets more at a time."""
+        last = next(
+            (s for s in self.sources[:-9:-1] if isinstance(s, Log) and s.contents == batch.contents),
+            None,
+        )
+        most = min(_LOG_BYTES, self.budget // 16) // max(len(batch.memory), 1)
+        rows = max(1, min(most, 8 * len(last.rows) if last else 4))
+        return Log(batch.contents, np.empty((rows, len(batch.memory)), np.uint8))
+
+    def batch(self, step: int) -> Batch | None:
+        source, place = self.sources[self.places[step, 1]], int(self.places[step, 2])
+        if source is None:
+            return None
+        arrays, count = source.batch(place), self.training(step).input_count
+        return Batch(tuple(arrays[:count]), tuple(arrays[count:]))
+
+    def training(self, step: int) -> Training:
+        return self.trainings[self.places[step, 0]]
+
+    # Snapshots
+
+    def keep(self, step: int, state: Block, is_break: bool) -> None:
+        is_break = is_break or (step in self.snapshots and self.snapshots[step].is_break)
+        self.snapshots[step] = Snapshot(state.contents, state.memory.copy(), is_break)
+        self._snapshot_bytes += len(state.memory)
+        if self._snapshot_bytes > self._snapshot_room:
+            self.fit_budget()
+
+    # Running totals, so that a snapshot costs no walk over the others.
+    _snapshot_bytes: int = 0
+    _snapshot_room: int = 0
+
+    def nearest_snapshot(self, step: int) -> int | None:
+        """The latest step, no later than this, from which a replay can start."""
+        steps = sorted(self.snapshots)
+        at = bisect.bisect_right(steps, step)
+        if not at or any(steps[at - 1] < lost <= step for lost in self.lost_breaks):
+            return None
+        return steps[at - 1]
+
+    # The budget
+
+    def _data_sets(self) -> list[Batch]:
+        return list({id(s.data): s.data for s in self.sources if isinstance(s, Epochs)}.values())
+
+    def _data_bytes(self) -> int:
+        logs = sum(source.rows.nbytes for source in self.sources if isinstance(source, Log))
+        return logs + sum(array.nbytes for data in self._data_sets() for array in data.arrays)
+
+    def _fixed_bytes(self) -> int:
+        return self._data_bytes() + self.statistics.nbytes + self.places.nbytes
+
+    @property
+    def nbytes(self) -> int:
+        return self._fixed_bytes() + sum(len(s.memory) for s in self.snapshots.values())
+
+    def fit_budget(self) -> None:
+        room = _DATA_SHARE * (self.budget - self.statistics.nbytes - self.places.nbytes)
+        for at, source in enumerate(self.sources):
+            if source is not None:
+                if self._data_bytes() <= room:
+                    break
+                self.sources[at] = None
+                self._forget_snapshots_that_lead_nowhere(at)
+        self._snapshot_room = self.budget - self._fixed_bytes()
+        while self.snapshots and self.nbytes > self.budget:
+            self._thin()
+        self._snapshot_bytes = self.nbytes - self._fixed_bytes()
+
+    def _forget_snapshots_that_lead_nowhere(self, source: int) -> None:
+        for step in [step for step in self.snapshots if step < self.count]:
+            if self.places[step, 1] == source:
+                self._forget(step)
+
+    def _forget(self, step: int) -> None:
+        if self.snapshots.pop(step).is_break:
+            self.lost_breaks.add(step)
+
+    def _thin(self) -> None:
+        regular = [step for step, snapshot in self.snapshots.items() if not snapshot.is_break]
+        if 2 * len(regular) < len(self.snapshots) or not any(regular):
+            self._forget(min(self.snapshots))
+            return
+        self.spacing *= 2
+        for step in regular:
+            if step % self.spacing:
+                self._forget(step)
+
+    def until(self, step: int) -> History:
+        """A history of its own that has the steps before this one. The bulk is shared."""
+        other = copy.copy(self)
+        other.count, other.params, other.trainings = step, list(self.params), list(self.trainings)
+        other.statistics, other.places = self.statistics[:step].copy(), self.places[:step].copy()
+        other.sources = self.sources[: 1 + other.places[:, 1].max(initial=-1)]
+        other.snapshots = {at: kept for at, kept in self.snapshots.items() if at < step}
+        other.lost_breaks = {at for at in self.lost_breaks if at < step}
+        other.metrics = {
+            name: {at: value for at, value in values.items() if at <= step}
+            for name, values in self.metrics.items()
+        }
+        other.fit_budget()
+        return other
+
+
+def same_bytes(a: np.ndarray, b: np.ndarray) -> bool:
+    """Equality for which NaN equals itself, and 0.0 differs from -0.0."""
+    return (a.shape, a.dtype) == (b.shape, b.dtype) and a.tobytes() == b.tobytes()

@@ -1,0 +1,96 @@
+"""Rebuilding the state before any step, by stepping again from the nearest snapshot."""
+
+from __future__ import annotations
+
+import warnings
+
+import numpy as np
+
+from mirrorgrad.errors import MirrorgradError
+from mirrorgrad.origin import origin_of, user_frame
+from mirrorgrad.train.blocks import Block, Contents
+from mirrorgrad.train.data import Batch
+from mirrorgrad.train.history import History
+from mirrorgrad.train.stepping import Stepper
+
+
+class ForgottenStepError(MirrorgradError, LookupError):
+    """A step whose snapshot or data did not fit in the budget, or was not saved."""
+
+
+class ApproximateReplayWarning(UserWarning):
+    """A replayed step did not give, bit for bit, what was recorded."""
+
+
+class Replayer:
+    """Stays where it last stopped, so that the next step along costs one step."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._states = [Block(()), Block(())]
+        self._steppers: dict[tuple[object, ...], Stepper] = {}
+        self._at: int | None = None
+        self._rewinds = 0
+        self.is_exact = True
+
+    def batch(self, step: int) -> Batch:
+        batch = self._history.batch(step)
+        if batch is None:
+            raise self._forgotten(step)
+        return batch
+
+    def state_before(self, step: int) -> dict[str, np.ndarray]:
+        """A copy of the state. The step itself is run too, to check it against the record."""
+        start = self._history.nearest_snapshot(step)
+        if start is None:
+            raise self._forgotten(step)
+        at, self._at = self._at, None  # an interrupt leaves the position unknown
+        rewinds, self._rewinds = self._rewinds, self._history.rewinds
+        if at is None or not start < at <= step or rewinds != self._rewinds:
+            at, snapshot = start, self._history.snapshots[start]
+            self._arrange(snapshot.contents)
+            self._states[at & 1].memory[...] = snapshot.memory
+        try:
+            for each in range(at, step + 1):
+                stepper = self._step(each)
+        except ForgottenStepError:
+            raise self._forgotten(step) from None
+        self._check(step, stepper)
+        self._at = step + 1
+        return {name: array.copy() for name, array in self._states[step & 1].arrays.items()}
+
+    def _arrange(self, contents: Contents) -> None:
+        if contents != self._states[0].contents:
+            self._states, self._steppers = [Block(contents), Block(contents)], {}
+
+    def _step(self, step: int) -> Stepper:
+        history, batch = self._history, self.batch(step)
+        training = history.training(step)
+        key = training, *(array.shape for array in batch.arrays)
+        if key not in self._steppers:
+            self._steppers[key] = Stepper(training, batch.contents(None), self._states, history.executor)
+        stepper = self._steppers[key]
+        stepper.load(batch.arrays)
+        stepper.run[step & 1]()
+        return stepper
+
+    def _check(self, step: int, stepper: Stepper) -> None:
+        """The loss and all the norms, to the last bit, serve as the state's fingerprint."""
+        recorded = self._history.statistics[step, self._history.columns(stepper.training)]
+        if self.is_exact and not np.array_equal(recorded, stepper.statistics, equal_nan=True):
+            self.is_exact, where = False, origin_of(user_frame())
+            warnings.warn_explicit(
+                f"Replayed values of this run are approximate: step {step} gives the loss "
+                f"{stepper.statistics[0]} here, and {recorded[0]} was recorded. The arithmetic of "
+                "this machine or version differs from that which trained it. The recorded losses "
+                "and norms are exact.",
+                ApproximateReplayWarning, where.file, where.line,
+            )  # fmt: skip
+
+    def _forgotten(self, step: int) -> ForgottenStepError:
+        return ForgottenStepError(
+            f"step {step} can no longer be rebuilt: its data or the snapshot before it did not fit "
+            f"in the budget of {self._history.budget / 2**20:.4g} MB, or was not saved",
+            "its loss and norms are still in the run. To keep more, raise Trainer(..., budget=), "
+            "give fit whole arrays rather than batches, and save with run.save",
+        )

@@ -1,0 +1,204 @@
+"""The record of a training run, in which any step can be opened."""
+
+from __future__ import annotations
+
+import difflib
+import operator
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mirrorgrad.errors import MirrorgradError, OutOfRangeError
+from mirrorgrad.ir.function import AdjointMap
+from mirrorgrad.ir.graph import Value
+from mirrorgrad.ir.program import Program
+from mirrorgrad.passes.probe import gradient_at
+from mirrorgrad.runtime.arguments import owned
+from mirrorgrad.runtime.executors import run
+from mirrorgrad.runtime.interpreter import record
+from mirrorgrad.train.history import History
+from mirrorgrad.train.replay import Replayer
+from mirrorgrad.train.summary import summary_html
+
+if TYPE_CHECKING:
+    from mirrorgrad.optim import Optimizer
+    from mirrorgrad.train.trainer import Trainer
+
+
+class UnknownNameError(MirrorgradError, KeyError):
+    """No value of the model has that name."""
+
+
+class Step:
+    """One step of a run. Its loss and norms were recorded; the rest is replayed on first use."""
+
+    def __init__(self, history: History, replayer: Replayer, index: int) -> None:
+        self._history, self._replayer, self._training = history, replayer, history.training(index)
+        #: The step's number, from 0.
+        self.index = index
+        #: The loss before the update.
+        self.loss = float(history.statistics[index, 0])
+
+    @property
+    def program(self) -> Program:
+        """SetupTrainer's four functions, as they were for this step."""
+        return self._training.mapped_program
+
+    @property
+    def gradient_norms(self) -> dict[str, float]:
+        """The length of each parameter's gradient."""
+        return self._norms(0)
+
+    @property
+    def update_norms(self) -> dict[str, float]:
+        """How far each parameter moved."""
+        return self._norms(len(self._history.params))
+
+    def _norms(self, offset: int) -> dict[str, float]:
+        squares = self._history.statistics[self.index, 1 + offset :]
+        return dict(zip(self._history.params, np.sqrt(squares).tolist()))
+
+    @cached_property
+    def _state(self) -> dict[str, np.ndarray]:
+        return self._replayer.state_before(self.index)
+
+    @property
+    def params(self) -> dict[str, np.ndarray]:
+        """The trained parameters before the update, by name."""
+        return {name: self._state[name].copy() for name in self._training.params}
+
+    @property
+    def states(self) -> dict[str, np.ndarray]:
+        """The model's other arrays before the update: buffers, frozen parameters, the random key."""
+        names = self._training.model_state[len(self._training.params) :]
+        return {name: self._state[name].copy() for name in names}
+
+    @property
+    def batch(self) -> tuple[Any, Any]:
+        """`(x, y)`, as the model saw them."""
+        batch = self._replayer.batch(self.index)
+        return type(batch)(*(tuple(map(np.array, part)) for part in batch)).as_given()
+
+    @cached_property
+    def values(self) -> dict[Value, Any]:
+        """Every value of `program`'s function `backbone_loss_adjoint`, from the interpreter."""
+        function = self.program["backbone_loss_adjoint"]
+        flat = self._training.loss_arguments(self._replayer.batch(self.index).arrays, self._state)
+        return record(self.program, *function.argument_tree.build(flat), entry=function.name)
+
+    @property
+    def grads(self) -> dict[str, np.ndarray]:
+        """The gradient of the loss for each trained parameter, by name."""
+        names, results = self._training.params, self.program["backbone_loss_adjoint"].results
+        return {n: np.array(self.values[v]) for n, v in zip(names, results[-len(names) :])}
+
+    @property
+    def _map(self) -> AdjointMap:
+        table = self.program["backbone_loss_adjoint"].adjoint_map
+        assert table is not None
+        return table
+
+    @property
+    def names(self) -> list[str]:
+        """What `value` and `adjoint` can be asked for."""
+        return [name for value, name in self._map.forward.names.items() if value in self._map.values]
+
+    def _find(self, name: str) -> Value:
+        forward = self._map.forward
+        for value, known in forward.names.items():
+            if known == name and value in self._map.values:
+                return value
+        in_module = [n for n in forward.nodes if n.args and n.types and ".".join(n.origin.scope) == name]
+        if in_module and name:
+            return in_module[-1].results[0]
+        similar = difflib.get_close_matches(str(name), self.names, 5) or self.names[:12]
+        raise UnknownNameError(
+            f"no value of this model is named {name!r}",
+            f"try {', '.join(similar)}; .names lists them all",
+        )
+
+    def value(self, name: str) -> np.ndarray:
+        """A forward value, by the name of its variable or parameter, or the path of its module."""
+        return owned(self.values[self._map.values[self._find(name)]])
+
+    def adjoint(self, name: str) -> np.ndarray:
+        """The gradient of the loss with respect to that value."""
+        value = self._find(name)
+        if value in self._map.adjoints:
+            return owned(self.values[self._map.adjoints[value]])
+        # Training has no use for this one, as for the gradient of an input, so it is made now.
+        function = self.program["backbone_loss_adjoint"]
+        program = gradient_at(self.program, self._map.forward, value)
+        return run(program, *(self.values[param] for param in function.params))
+
+    def __repr__(self) -> str:
+        return f"<Step {self.index}: loss {self.loss:.6g}>"
+
+
+class Run:
+    """Every step that a trainer has taken. `run[t]` opens one; the record grows as training does."""
+
+    def __init__(self, history: History) -> None:
+        self._history, self._replayer = history, Replayer(history)
+
+    def __len__(self) -> int:
+        return self._history.count
+
+    def _index(self, t: int, allow_end: bool = False) -> int:
+        if not hasattr(t, "__index__") or not -len(self) <= t < len(self) + allow_end:
+            raise OutOfRangeError(
+                f"there is no step {t!r} in a run of {len(self)} steps",
+                f"give a whole number from 0 to {len(self) - 1}" if len(self) else "train first",
+            )
+        return operator.index(t) + len(self) * (t < 0)
+
+    def __getitem__(self, t: int) -> Step:
+        return Step(self._history, self._replayer, self._index(t))
+
+    def __iter__(self) -> Iterator[Step]:
+        return (self[t] for t in range(len(self)))
+
+    @property
+    def program(self) -> Program:
+        """SetupTrainer's four functions, as they were for the latest step."""
+        return self[-1].program
+
+    @property
+    def losses(self) -> np.ndarray:
+        """The loss of each step, from before its update."""
+        return self._history.statistics[: len(self), 0].copy()
+
+    @property
+    def gradient_norms(self) -> dict[str, np.ndarray]:
+        """For each parameter, the length of its gradient at each step."""
+        return self._norms(0)
+
+    @property
+    def update_norms(self) -> dict[str, np.ndarray]:
+        """For each parameter, how far it moved at each step."""
+        return self._norms(len(self._history.params))
+
+    def _norms(self, offset: int) -> dict[str, np.ndarray]:
+        squares = self._history.statistics[: len(self), 1 + offset :]
+        return dict(zip(self._history.params, np.sqrt(squares.T)))
+
+    @property
+    def metrics(self) -> dict[str, dict[int, float]]:
+        """What `fit` measured after each epoch, by name and then by the number of steps taken."""
+        return {name: dict(values) for name, values in self._history.metrics.items()}
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the record takes, which the trainer's `budget` bounds."""
+        return self._history.nbytes
+
+    def __repr__(self) -> str:
+        if not len(self):
+            return "<Run: no steps yet>"
+        return f"<Run: {len(self):,} steps, loss {self[0].loss:.4g} → {self[-1].loss:.4g}>"
+
+    def _repr_html_(self) -> str:
+        return summary_html(repr(self)[1:-1], self.losses, self.metrics)

@@ -1,0 +1,130 @@
+"""One training step as a single function, and running it on memory that stays in place."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from mirrorgrad.ir.library import Library
+from mirrorgrad.ir.program import Program
+from mirrorgrad.ir.recording import Array
+from mirrorgrad.ir.types import TensorType, type_of
+from mirrorgrad.ops.elementwise import cast
+from mirrorgrad.passes.emit import pass_trace
+from mirrorgrad.passes.gradient import gradient
+from mirrorgrad.passes.setup_trainer import Optimizer, trained_params, with_optimizer
+from mirrorgrad.runtime.executors import in_place
+from mirrorgrad.trace.recorder import scoped
+from mirrorgrad.trace.subroutine import replay
+from mirrorgrad.train.blocks import Block, Contents
+
+#: Before the name of each of the optimizer's arrays, to keep them apart from the model's.
+OPTIMIZER = "optimizer/"
+
+
+class Training:
+    """SetupTrainer's output, seen as a step from one state to the next.
+
+    The state is the parameters, the model's states and the optimizer's. Besides the next state, a
+    step gives its statistics: the loss, each gradient's squared norm, and each update's.
+    """
+
+    def __init__(self, program: Program, evaluation: Program | None = None) -> None:
+        self.program = program
+        #: The loss of the inference form, where that differs from the training form.
+        self.evaluation = evaluation
+        self.params = list(trained_params(program))
+        backbone, optimizer = program["backbone"], program["optimizer"]
+        held = backbone.params[len(backbone.params) - len(self.params) - program.attrs["state_num"] :]
+        self.input_count = len(backbone.params) - len(held)
+        self.model_state = [backbone.names[value] for value in held]
+        self.first_optimizer_state = {
+            OPTIMIZER + optimizer.names[value]: np.asarray(array)
+            for value, array in zip(optimizer.params[2 * len(self.params) :], program.attrs["optim_state"])
+        }
+        self.contents: Contents = (
+            *zip(self.model_state, backbone.types_of(held)),
+            *((name, type_of(array)) for name, array in self.first_optimizer_state.items()),
+        )
+        types = program["backbone_loss"].signature.params
+        self.batch_types = types[: self.input_count] + types[len(backbone.params) :]
+
+    def is_like(self, other: Training) -> bool:
+        return (self.contents, self.program) == (other.contents, other.program)
+
+    def with_optimizer(self, optimizer: Optimizer) -> Training:
+        changed = Training(with_optimizer(self.program, optimizer), self.evaluation)
+        return self if changed.is_like(self) else changed
+
+    def loss_arguments(self, batch: Sequence[Array], state: Mapping[str, Array]) -> list[Array]:
+        """The flat arguments of `backbone_loss` and of its adjoint."""
+        held = [state[name] for name in self.model_state]
+        return [*batch[: self.input_count], *held, *batch[self.input_count :]]
+
+    @functools.cached_property
+    def mapped_program(self) -> Program:
+        """The program with an adjoint map, which the text form does not hold."""
+        if self.program["backbone_loss_adjoint"].adjoint_map is not None:
+            return self.program
+        first = len(self.program["backbone"].arguments) - len(self.model_state)
+        return gradient(self.program, "backbone_loss", range(first, first + len(self.params)))
+
+    @functools.cached_property
+    def step_program(self) -> Program:
+        """`train_step(*batch, *state) -> (statistics, *state)`."""
+        program, count = self.program, len(self.params)
+        library, adjoint = Library(program.values()), program["backbone_loss_adjoint"]
+        with pass_trace(library) as trace, scoped("statistics"):
+            batch = [trace.param(type_) for type_ in self.batch_types]
+            state = {name: trace.param(type_, name) for name, type_ in self.contents}
+            loss, *rest = replay(adjoint, self.loss_arguments(batch, state))
+            states, gradients = rest[:-count], rest[-count:]
+            params = [state[name] for name in self.params]
+            slots = [state[name] for name in self.first_optimizer_state]
+            new = replay(program["optimizer"], [*params, *gradients, *slots])
+            updates = [after - before for before, after in zip(params, new)]
+            squares = [np.sum(np.square(cast(x, "float64"))) for x in (*gradients, *updates)]
+            statistics = trace.traced([cast(loss, "float64"), *squares])
+        step = trace.builder.finish(
+            library.reserve("train_step"),
+            [value.value for value in (*batch, *state.values())],
+            [value.value for value in (statistics, *new[:count], *states, *new[count:])],
+        )
+        return library.program(step)
+
+
+class Stepper:
+    """A training step for one shape of batch. It reads one of two states and writes the other, so a
+    step that fails or is interrupted has changed nothing."""
+
+    def __init__(
+        self, training: Training, batch: Contents, states: Sequence[Block], executor: str
+    ) -> None:
+        self.training, self.batch = training, Block(batch)
+        self.inputs = list(self.batch.arrays.values())
+        self.statistics = np.zeros(1 + 2 * len(training.params))
+        #: `run[i]()` steps from `states[i]` to the other.
+        self.run: list[Callable[[], None]] = [
+            in_place(
+                training.step_program,
+                [*self.inputs, *old.arrays.values()],
+                [self.statistics, *new.arrays.values()],
+                executor,
+            )
+            for old, new in (states, states[::-1])
+        ]
+
+    def load(self, arrays: Sequence[np.ndarray]) -> None:
+        for buffer, array in zip(self.inputs, arrays):
+            buffer[...] = array
+
+
+def fits(types: Sequence[TensorType], batch: Contents) -> bool:
+    """Whether a batch could be of these types, whatever their symbolic sizes."""
+    return len(types) == len(batch) and all(
+        (wanted.dtype, wanted.ndim) == (given.dtype, given.ndim)
+        and all(a == b for a, b in zip(wanted.shape, given.shape) if isinstance(a, int))
+        for wanted, (_, given) in zip(types, batch)
+    )
