@@ -5,15 +5,18 @@ Every formula that users see is made here from the nodes that a rule really emit
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.graph import Node, Value
-from mirrorgrad.ir.op import CONST
+from mirrorgrad.ir.op import CONST, PARAM
 
 _ATOM, _UNARY = 9, 7
+_MAX_OPERANDS = 6
+_CALLS = ("call", "checkpoint", "custom_call")
 _PRECEDENCE = {
     **dict.fromkeys(["<", "<=", ">", ">=", "==", "!="], 1),
     "|": 2, "^": 3, "&": 4, "+": 5, "-": 5,
@@ -24,7 +27,11 @@ _PRECEDENCE = {
 
 def show_number(number: np.ndarray | float) -> str:
     value = np.asarray(number).item()
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+    if not isinstance(value, float):
+        return str(value)
+    short = f"{value:.4g}"
+    # 0.99999 must not pass for 1, nor 12345 become 1.234e+04.
+    return f"{value:.7g}" if float(short).is_integer() and float(short) != value else short
 
 
 def formula(
@@ -33,7 +40,7 @@ def formula(
     """The expression that computes `value`, going back as far as the values that `name` names.
 
     `value` itself is spelled out unless `name` names it. Gives None if that takes more than
-    `max_ops` ops, or passes through a node that has several results.
+    `max_ops` ops, or passes through a call, a loop, a tape or a parameter that has no name.
     """
     budget = max_ops
 
@@ -46,9 +53,9 @@ def formula(
         if text is None and node.op is CONST:
             text = "const"
         if text is not None:
-            return text, _UNARY if text.startswith("-") else _ATOM
+            return _operand(text)
         budget -= 1
-        if budget < 0 or len(node.types) != 1:
+        if budget < 0 or not node.op.single_result or node.op is PARAM:
             raise _TooLongError
         return _combine(node, [spell(arg) for arg in node.args], function)
 
@@ -56,6 +63,15 @@ def formula(
         return spell(value)[0]
     except _TooLongError:
         return None
+
+
+def expression(function: Function, node: Node, operands: Sequence[str]) -> str:
+    """One node's own op, on operands that are written already."""
+    return _combine(node, list(map(_operand, operands)), function)[0]
+
+
+def _operand(text: str) -> tuple[str, int]:
+    return text, _UNARY if text.startswith("-") else _ATOM
 
 
 class _TooLongError(Exception):
@@ -78,9 +94,24 @@ def _combine(node: Node, operands: list[tuple[str, int]], function: Function) ->
     if op.notation:
         atoms = [wrapped(position, _ATOM) for position in range(len(operands))]
         if text := op.notation(atoms, function.types_of(node.args), **node.attrs):
+            for atom, (bare, _) in zip(atoms, operands):  # an argument needs no brackets
+                for left, right in itertools.product(("(", ", "), (")", ",")):
+                    text = text.replace(left + atom + right, left + bare + right)
             return text, _ATOM
+    texts = [text for text, _ in operands]
+    if len(texts) > _MAX_OPERANDS:
+        texts = [*texts[:2], "…", texts[-1]]
+    if op.name == "astype":
+        return f"{node.attrs['dtype']}({texts[0]})", _ATOM
+    if op.name == "guard":
+        return f"guard({texts[0]} == {texts[1]})", _ATOM
+    if op.name in _CALLS:
+        return f"{node.attrs['callee']}({', '.join(texts)})", _ATOM
+    if not op.single_result:  # its other attributes are bookkeeping
+        ahead = 1 if op.name == "cond" else 0
+        return f"{op.name}({', '.join([*texts[:ahead], *node.callees, *texts[ahead:]])})", _ATOM
     attrs = [f"{key}={_show_attr(attr)}" for key, attr in node.attrs.items() if attr is not False]
-    return f"{op.name}({', '.join([*(text for text, _ in operands), *attrs])})", _ATOM
+    return f"{op.name}({', '.join([*texts, *attrs])})", _ATOM
 
 
 def _show_attr(attr: object) -> str:

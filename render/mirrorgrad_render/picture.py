@@ -1,0 +1,114 @@
+"""A finished picture, and the files that it can be saved as."""
+
+from __future__ import annotations
+
+import base64
+import math
+import os
+from functools import cached_property
+from html import escape
+from pathlib import Path
+
+from mirrorgrad.errors import ArgumentError, MirrorgradError
+from mirrorgrad_render.composing import compose
+from mirrorgrad_render.dot import PINNED, write_dot
+from mirrorgrad_render.engine import LayoutTimeout, run_graphviz
+from mirrorgrad_render.equations import Equations
+from mirrorgrad_render.folding import deepest_scope
+from mirrorgrad_render.layout import Layout, lay_out
+from mirrorgrad_render.scene import Reading, Scene
+from mirrorgrad_render.subject import Subject
+from mirrorgrad_render.svg import write_svg
+
+_FOLD_ABOVE = 40
+_READABLE_WIDTH = 1700
+_COARSE = 5
+#: Cairo refuses an image with a longer side than 32,767 pixels.
+_MAX_PIXELS = 12_000
+
+
+class SaveError(MirrorgradError, OSError):
+    """A file could not be written."""
+
+
+def write_file(path: str | os.PathLike[str], content: bytes) -> Path:
+    target = Path(path).expanduser()
+    try:
+        target.write_bytes(content)
+    except OSError as error:
+        raise SaveError(
+            f"cannot write {target}: {error.strerror}",
+            "name a file in a folder that exists and that you may write to",
+        ) from None
+    return target
+
+
+class Picture:
+    """A function and its adjoint, side by side. It shows itself in a notebook."""
+
+    def __init__(
+        self, equations: Equations, scene: Scene, layout: Layout, reading: Reading
+    ) -> None:
+        self.equations, self.scene, self.layout, self.reading = equations, scene, layout, reading
+
+    @cached_property
+    def svg(self) -> str:
+        return write_svg(self.scene, self.layout, self.reading)
+
+    @cached_property
+    def dot(self) -> str:
+        """Graphviz source, with every position pinned."""
+        return write_dot(self.scene, self.layout, self.reading)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write an .svg, .png, .pdf or .dot file, and return its path."""
+        kind = Path(path).suffix.lower().removeprefix(".")
+        if kind in ("svg", "dot", "gv"):
+            return write_file(path, (self.svg if kind == "svg" else self.dot).encode())
+        if kind not in ("png", "pdf"):
+            raise ArgumentError(
+                f"a picture cannot be saved as {Path(path).name!r}",
+                "end the name with .svg, .png, .pdf or .dot",
+            )
+        longest = max(self.layout.width, self.layout.height)
+        dpi = max(min(144, int(72 * _MAX_PIXELS / longest)), 1) if kind == "png" else 72
+        source = write_dot(self.scene, self.layout, self.reading, dpi)
+        return write_file(path, run_graphviz([source], PINNED, kind)[0])
+
+    def _repr_svg_(self) -> str:
+        return self.svg
+
+    def _repr_html_(self) -> str:
+        # An image shrinks to fit the page, and is shown even in a notebook that is not trusted.
+        data = base64.b64encode(self.svg.encode()).decode()
+        return (
+            f'<img src="data:image/svg+xml;base64,{data}" width="{math.ceil(self.layout.width)}" '
+            f'alt="{escape(" | ".join(self.scene.titles.values()))}" style="max-width: 100%">'
+        )
+
+    def __repr__(self) -> str:
+        return f"<Picture: {len(self.scene.twins)} nodes, {' and '.join(self.scene.titles)}>"
+
+
+def picture_of(subject: Subject, fold_above: int | None = None, roomy: bool = False) -> Picture:
+    """`roomy` keeps space for any numbers that the slots may hold later."""
+    if fold_above is not None and (not isinstance(fold_above, int) or fold_above < 1):
+        raise ArgumentError(f"fold_above is {fold_above!r}", "give a whole number of 1 or more")
+    equations = Equations(subject)
+
+    def attempt(most: int, depth: int | None = None) -> Picture:
+        scene = compose(equations, most, depth)
+        reading = scene.read(subject.values)
+        room = [max(len(text), slot.room * roomy) for text, slot in zip(reading.texts, scene.slots)]
+        return Picture(equations, scene, lay_out(scene, room), reading)
+
+    try:
+        picture = attempt(fold_above or _FOLD_ABOVE)
+    except LayoutTimeout:
+        return attempt(_COARSE)
+    # Left to itself, a picture that is too wide to read folds its modules, the innermost first.
+    depth = 0 if fold_above else deepest_scope(subject.forward)
+    while depth and picture.layout.width > _READABLE_WIDTH:
+        picture = min(picture, attempt(_FOLD_ABOVE, depth), key=lambda each: each.layout.width)
+        depth -= 1
+    return picture

@@ -1,0 +1,104 @@
+"""A picture before it has positions: pairs of cards, links between them, and slots for numbers.
+
+A scene holds no numbers. `Scene.read` fills its slots from one run of the function, so one layout
+serves every step of a training run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from mirrorgrad.ir.graph import Value
+from mirrorgrad_render.summaries import is_faulty, show_elements, show_norm, show_range
+
+Side: TypeAlias = Literal["forward", "adjoint"]
+_FORMS = {"elements": show_elements, "range": show_range, "norm": show_norm}
+
+
+class Span(NamedTuple):
+    """A run of text. Its style is "code", "saved", "caption" or "number"."""
+
+    text: str
+    style: str = "code"
+    #: The slot whose number stands here, in place of `text`.
+    slot: int | None = None
+
+
+Line: TypeAlias = tuple[Span, ...]
+
+
+class Slot(NamedTuple):
+    value: Value
+    #: "elements", "range" or "norm".
+    form: str
+    #: How many characters its text may need.
+    room: int
+
+
+class Card(NamedTuple):
+    """One box. Its kind is "op", "input", "param", "folded", "effect", "echo" or "ghost"."""
+
+    kind: str
+    lines: Sequence[Line]
+    hint: str = ""
+    #: The card is marked when any of these holds NaN or inf.
+    watched: Sequence[Value] = ()
+    #: The twins whose forward values this card's formulas use.
+    saved: Sequence[int] = ()
+
+
+class Twin(NamedTuple):
+    """Some nodes of the forward function, usually one, and the two cards that stand for them."""
+
+    nodes: Sequence[int]
+    forward: Card
+    adjoint: Card | None
+
+    def card(self, side: Side) -> Card:
+        card = self.forward if side == "forward" else self.adjoint
+        assert card is not None
+        return card
+
+
+class Link(NamedTuple):
+    source: int
+    target: int
+    carries_gradient: bool = False
+    #: A token orders two effects, and carries no value.
+    is_token: bool = False
+
+
+class Reading(NamedTuple):
+    """The text of each slot, and the keys of the cards that hold NaN or inf."""
+
+    texts: Sequence[str] = ()
+    faulty: Sequence[str] = ()
+
+
+def card_key(side: Side, twin: int) -> str:
+    return f"{side[0]}{twin}"
+
+
+@dataclass(frozen=True)
+class Scene:
+    twins: Sequence[Twin]
+    links: Sequence[Link]
+    slots: Sequence[Slot]
+    #: The heading of each side that is drawn.
+    titles: Mapping[Side, str]
+    notes: Sequence[str]
+
+    def read(self, values: Mapping[Value, Any] | None) -> Reading:
+        if values is None:
+            return Reading()
+        return Reading(
+            [_FORMS[slot.form](values[slot.value]) for slot in self.slots],
+            [
+                card_key(side, at)
+                for side in self.titles
+                for at, twin in enumerate(self.twins)
+                if any(is_faulty(values[value]) for value in twin.card(side).watched)
+            ],
+        )

@@ -1,0 +1,101 @@
+"""Numbers and arrays as short text."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mirrorgrad.ir.types import TensorType, Type
+
+_MAX_LISTED = 4
+
+
+def show_scalar(number: Any, digits: int = 4) -> str:
+    value = np.asarray(number).item()
+    if not isinstance(value, float):
+        return str(value)
+    if math.isnan(value):
+        return "NaN"
+    if 10**digits <= abs(value) < 1e6:
+        return f"{value:.0f}"
+    return f"{value + 0.0:.{digits}g}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
+
+
+def show_type(type_: Type) -> str:
+    if not isinstance(type_, TensorType):
+        return "closure" if hasattr(type_, "params") else str(type_)
+    shape = "×".join(f"({dim})" if "+" in str(dim) else str(dim) for dim in type_.shape)
+    if type_.dtype.kind == "f":
+        return shape or "scalar"
+    return f"{shape} {'bool' if type_.dtype.kind == 'b' else 'int'}".strip()
+
+
+def is_listed(type_: Type) -> bool:
+    """Whether values of this type are small enough to be written out on a card."""
+    sizes = type_.shape
+    return all(isinstance(n, int) for n in sizes) and len(sizes) <= 2 and type_.size <= _MAX_LISTED
+
+
+def is_faulty(value: Any) -> bool:
+    is_float = isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "f"
+    return is_float and not np.isfinite(value).all()
+
+
+def show_elements(value: Any) -> str:
+    array = np.asarray(value)
+    if not array.ndim:
+        return show_scalar(array)
+    items = (show_elements(row) if row.ndim else show_scalar(row, 3) for row in array)
+    return f"[{', '.join(items)}]" if array.size else "empty"
+
+
+def show_range(value: Any) -> str:
+    array = np.asarray(value)
+    if not array.size:
+        return "empty"
+    if is_faulty(array):
+        return _faults(array)
+    if array.dtype.kind == "b":
+        return f"{np.count_nonzero(array)} true"
+    low, high = array.min(), array.max()
+    if low == high:
+        return f"all {show_scalar(low, 3)}"
+    return f"{show_scalar(low, 3)} … {show_scalar(high, 3)}"
+
+
+def show_norm(value: Any) -> str:
+    array = np.asarray(value)
+    if is_faulty(array):
+        return "NaN" if np.isnan(array).any() else "inf"
+    # Scaled first, so that a large or tiny gradient is not shown as inf or 0.
+    scale = float(np.abs(array).max(initial=0))
+    return show_scalar(scale and scale * float(np.linalg.norm(array.astype(float) / scale)))
+
+
+def _faults(array: np.ndarray) -> str:
+    counts = {"NaN": np.isnan(array).sum(), "inf": np.isinf(array).sum()}
+    return ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+
+
+def show_array(value: Any) -> str:
+    """Several lines: the corners of the array, in columns."""
+    array = np.asarray(value)
+    if not array.size:
+        return "empty"
+    index = (0,) * max(array.ndim - 2, 0)
+    rows = np.atleast_2d(array[index])
+
+    def corners(count: int, most: int) -> list[int | None]:
+        return [*range(count)] if count <= most else [*range(most - 2), None, count - 1]
+
+    cells = [
+        [
+            "⋮" if i is None else "…" if j is None else show_scalar(rows[i, j], 3)
+            for j in corners(rows.shape[1], 5)
+        ]
+        for i in corners(rows.shape[0], 4)
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    return "\n".join("  ".join(map(str.rjust, row, widths)) for row in cells)

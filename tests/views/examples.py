@@ -1,0 +1,55 @@
+"""Functions and a model that several tests of the views draw, and a reader for their SVG."""
+
+from xml.etree import ElementTree
+
+import numpy as np
+
+import mirrorgrad as mg
+from mirrorgrad import nn, optim
+
+SVG = "{http://www.w3.org/2000/svg}"
+
+
+def baydin(x1, x2):
+    v1 = np.log(x1)
+    v2 = x1 * x2
+    v3 = np.sin(x2)
+    v4 = v1 + v2
+    y = v4 - v3
+    return y
+
+
+def train(lr=0.1, epochs=4):
+    x = np.random.default_rng(0).normal(size=(22, 6))
+    mg.seed(0)
+    model = nn.Sequential(nn.Linear(6, 8), nn.Tanh(), nn.Linear(8, 1))
+    trainer = mg.Trainer(model, nn.MSELoss(), optim.SGD(lr=lr), executor="interpreter")
+    trainer.fit(x, x[:, :1] * x[:, 1:2], epochs=epochs, batch_size=8)
+    return trainer
+
+
+def cards(picture):
+    root = ElementTree.fromstring(picture.svg)
+    return [group for group in root.iter(f"{SVG}g") if group.get("data-card")]
+
+
+def lines(element):
+    """Each line of text in a picture, or in one card of it."""
+    root = ElementTree.fromstring(element.svg) if hasattr(element, "svg") else element
+    return ["".join(text.itertext()) for text in root.iter(f"{SVG}text")]
+
+
+def text(picture):
+    return " ".join(" ".join(lines(picture)).split())
+
+
+def number(shown, label):
+    """The number on the one line of these that reads `label = number`."""
+    (found,) = [
+        line.removeprefix(f"{label} = ")
+        for line in shown
+        if line.startswith(f"{label} = ")
+        and line.count("=") == 1
+        and "d_" not in line[len(label) :]
+    ]
+    return float(found)

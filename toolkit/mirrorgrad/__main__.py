@@ -1,0 +1,8 @@
+"""`python -m mirrorgrad`."""
+
+import sys
+
+from mirrorgrad.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())

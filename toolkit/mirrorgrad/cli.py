@@ -1,0 +1,45 @@
+"""The `mirrorgrad` command."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from mirrorgrad import __version__
+from mirrorgrad.errors import MirrorgradError
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="mirrorgrad", description="See and debug gradients.")
+    parser.add_argument("--version", action="version", version=f"mirrorgrad {__version__}")
+    commands = parser.add_subparsers(dest="command", title="commands")
+    about = "train a small network on handwritten digits, and open the run as an interactive page"
+    demo = commands.add_parser("demo", help=about, description=f"{about.capitalize()}.")
+    demo.add_argument(
+        "-o", "--output", type=Path, default=Path("mirrorgrad-demo.html"), metavar="FILE",
+        help="where to write the page (default: %(default)s)",
+    )  # fmt: skip
+    demo.add_argument(
+        "--no-browser", action="store_true", help="write the page, but do not open it"
+    )
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options = parser.parse_args(argv)
+    if options.command is None:
+        parser.print_help()
+        return 0
+    from mirrorgrad.demo import run_demo
+
+    try:
+        run_demo(options.output, open_browser=not options.no_browser)
+    except MirrorgradError as error:
+        print(f"mirrorgrad: {error.problem}\n  Fix: {error.fix}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,73 @@
+"""`mirrorgrad demo`: train on scikit-learn's digits, and write the run as an interactive page."""
+
+from __future__ import annotations
+
+import os
+import sys
+import webbrowser
+from pathlib import Path
+
+import numpy as np
+
+from mirrorgrad import nn, optim
+from mirrorgrad.display import explore
+from mirrorgrad.errors import ArgumentError, MirrorgradError
+from mirrorgrad.nn.randomness import seed
+from mirrorgrad.train.trainer import Trainer
+
+EPOCHS = 30
+
+
+class MissingPackageError(MirrorgradError, ImportError):
+    """An optional dependency is not installed."""
+
+
+class Digits(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.fc1 = nn.Linear(64, 64)
+        self.relu = nn.ReLU()
+        self.fc2 = nn.Linear(64, 10)
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        return self.fc2(self.relu(self.fc1(x)))
+
+
+def split_digits() -> list[np.ndarray]:
+    """The training and held-out images, then their labels. Pixels run from 0 to 1."""
+    try:
+        from sklearn.datasets import load_digits
+        from sklearn.model_selection import train_test_split
+    except ImportError:
+        raise MissingPackageError(
+            "the demo takes its digits from scikit-learn, which is not installed",
+            'in your clone of Mirrorgrad, run: pip install ".[notebook]"',
+        ) from None
+    images, labels = load_digits(return_X_y=True)
+    return train_test_split(images / 16, labels, test_size=0.25, stratify=labels, random_state=0)
+
+
+def run_demo(output: Path, open_browser: bool) -> None:
+    output = output.expanduser().absolute()
+    if output.is_dir() or not output.parent.is_dir():
+        raise ArgumentError(f"cannot write {output}", "give -o a file in a folder that exists")
+    x_train, x_test, y_train, y_test = split_digits()
+    print(f"Training on {len(x_train):,} handwritten digits, on Numba kernels.", flush=True)
+    seed(0)
+    trainer = Trainer(Digits(), nn.CrossEntropyLoss(), optim.Adam(lr=5e-3), executor="numba")
+    run = trainer.fit(x_train, y_train, epochs=EPOCHS, batch_size=64)
+    right = int(np.sum(trainer.predict(x_test).argmax(axis=1) == y_test))
+    accuracy = right / len(y_test)
+    print(f"Held-out accuracy: {accuracy:.1%} ({right} of {len(y_test)} digits)", flush=True)
+
+    title = f"Learning handwritten digits: {accuracy:.1%} right on held-out images"
+    explore(run).save_html(output, title)
+    print(f"Wrote {output}", flush=True)
+    if open_browser and not (_has_screen() and webbrowser.open(output.as_uri())):
+        print("No browser could be opened here. Open that file in one.")
+
+
+def _has_screen() -> bool:
+    """Without one, `webbrowser` may start a text browser, which takes over the terminal."""
+    variables = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
+    return sys.platform != "linux" or any(map(os.environ.get, variables))

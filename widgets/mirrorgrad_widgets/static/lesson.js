@@ -1,0 +1,69 @@
+// The panel of explain: the current step's equations, beside the user's source line.
+import { html } from "./dom.js";
+
+function equation({ law, name, sides, result }) {
+  const parts = [name, ...sides].filter(Boolean);
+  return html(
+    "div",
+    { class: "mg-row" },
+    html(
+      "code",
+      {},
+      parts.join(" = "),
+      result && " = ",
+      result && html("b", { class: "mg-result" }, result),
+    ),
+    html("span", { class: "mg-law" }, law),
+  );
+}
+
+function preview({ name, shape, text }) {
+  const caption = html("figcaption", {}, html("code", {}, name), ` ${shape}`);
+  return html("figure", {}, caption, html("div", { class: "mg-cells" }, text));
+}
+
+function listing({ place, first, line, lines }) {
+  const rows = lines.map((text, at) =>
+    html(
+      "div",
+      { class: first + at === line ? "mg-line mg-here" : "mg-line" },
+      html("span", {}, first + at),
+      text,
+    ),
+  );
+  return [html("div", { class: "mg-place" }, place), ...rows];
+}
+
+export function createLesson(steps) {
+  const working = html("div", { class: "mg-working", "aria-live": "polite" });
+  const source = html("div", { class: "mg-source" });
+  const element = html("div", { class: "mg-lesson" }, working, source);
+  const stepOf = new Map(steps.flatMap((step, at) => step.cards.map((key) => [key, at])));
+  const turn = steps.findIndex((step) => step.side === "adjoint");
+
+  // One height for every step, so that the picture below stays still.
+  const lines = ({ rows, arrays }) =>
+    arrays.length ? Math.min(rows.length, 2) + 3.4 : Math.min(rows.length, 4);
+  const height = 50 + 26 * Math.max(3.8, ...steps.map(lines));
+  source.hidden = !steps.some((step) => step.source);
+
+  function show(index) {
+    const step = steps[index];
+    element.dataset.side = step.side;
+    working.replaceChildren(
+      html(
+        "div",
+        { class: "mg-heading" },
+        html("b", {}, step.title),
+        html("span", { class: step.is_fault ? "mg-warning" : "" }, step.text),
+      ),
+      html("div", { class: "mg-rows" }, ...step.rows.map(equation)),
+      html("div", { class: "mg-arrays" }, ...step.arrays.map(preview)),
+    );
+    source.replaceChildren(...(step.source ? listing(step.source) : []));
+  }
+
+  // A card with no step of its own, such as a ghost, appears when the backward pass starts.
+  const isReached = (key, index) => index >= (stepOf.get(key) ?? turn);
+  return { element, height, show, isReached, stepOf };
+}
