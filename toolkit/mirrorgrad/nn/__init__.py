@@ -4,14 +4,38 @@ from mirrorgrad.nn import functional, init
 from mirrorgrad.nn.attention import MultiheadAttention, TransformerEncoder, TransformerEncoderLayer
 from mirrorgrad.nn.containers import ModuleList, Sequential
 from mirrorgrad.nn.images import (
-    AdaptiveAvgPool2d, AvgPool2d, Conv1d, Conv2d, ConvTranspose2d, MaxPool2d,
+    AdaptiveAvgPool2d,
+    AvgPool2d,
+    Conv1d,
+    Conv2d,
+    ConvTranspose2d,
+    MaxPool2d,
 )
 from mirrorgrad.nn.layers import (
-    ELU, GELU, Dropout, Embedding, Flatten, Identity, LeakyReLU, Linear, LogSoftmax, ReLU, Sigmoid,
-    SiLU, Softmax, Softplus, Tanh,
+    ELU,
+    GELU,
+    Dropout,
+    Embedding,
+    Flatten,
+    Identity,
+    LeakyReLU,
+    Linear,
+    LogSoftmax,
+    ReLU,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    Tanh,
 )
 from mirrorgrad.nn.losses import (
-    BCELoss, BCEWithLogitsLoss, CrossEntropyLoss, HuberLoss, L1Loss, MSELoss, NLLLoss,
+    BCELoss,
+    BCEWithLogitsLoss,
+    CrossEntropyLoss,
+    HuberLoss,
+    L1Loss,
+    MSELoss,
+    NLLLoss,
 )
 from mirrorgrad.nn.module import Buffer, Module, Parameter
 from mirrorgrad.nn.norms import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm

@@ -59,22 +59,32 @@ class MultiheadAttention(Module):
         joint, bias = getattr(self, "in_proj_weight", None), self.in_proj_bias
         if joint is not None and inputs[0] is inputs[1] is inputs[2]:
             return np.split(F.linear(inputs[0], joint, bias), 3, axis=-1)
-        weights = [getattr(self, f"{k}_proj_weight") for k in "qkv"] if joint is None else np.split(joint, 3)
+        weights = (
+            [getattr(self, f"{k}_proj_weight") for k in "qkv"]
+            if joint is None
+            else np.split(joint, 3)
+        )
         biases = [None] * 3 if bias is None else np.split(bias, 3)
         return list(map(F.linear, inputs, weights, biases))
 
     def _heads(self, x: Array) -> Array:
         """To (batch, head, length, features of one head)."""
-        require(x.ndim in (2, 3), f"an input has shape {show_shape(x.shape)}", "give it 2 or 3 axes")
+        require(
+            x.ndim in (2, 3), f"an input has shape {show_shape(x.shape)}", "give it 2 or 3 axes"
+        )
         x = x[None] if x.ndim == 2 else x if self.batch_first else x.swapaxes(0, 1)
-        return x.reshape(*x.shape[:2], self.num_heads, self.embed_dim // self.num_heads).swapaxes(1, 2)
+        return x.reshape(*x.shape[:2], self.num_heads, self.embed_dim // self.num_heads).swapaxes(
+            1, 2
+        )
 
     def _mask(self, attn_mask: Array, key_padding_mask: Array, dtype: np.dtype) -> list[Array]:
         """The masks as one array to add to the scores, in a list that is empty if there is none."""
         parts = []
         if attn_mask is not None:
             mask = array_or_traced(attn_mask)
-            parts.append(mask.reshape(-1, self.num_heads, *mask.shape[1:]) if mask.ndim == 3 else mask)
+            parts.append(
+                mask.reshape(-1, self.num_heads, *mask.shape[1:]) if mask.ndim == 3 else mask
+            )
         if key_padding_mask is not None:
             parts.append(array_or_traced(key_padding_mask)[..., None, None, :])
         added = [cast(np.where(m, -np.inf, 0) if m.dtype == bool else m, dtype) for m in parts]
@@ -95,7 +105,9 @@ class MultiheadAttention(Module):
             mixed = weights @ v
             weights = np.mean(weights, axis=1) if average_attn_weights else weights
         else:
-            mixed = F.scaled_dot_product_attention(q, k, v, *masks, dropout_p=p, is_causal=is_causal)
+            mixed = F.scaled_dot_product_attention(
+                q, k, v, *masks, dropout_p=p, is_causal=is_causal
+            )
         mixed = mixed.swapaxes(1, 2).reshape(q.shape[0], q.shape[2], self.embed_dim)
         if projected[0].ndim == 2:
             return self.out_proj(mixed[0]), None if weights is None else weights[0]
@@ -111,7 +123,9 @@ class TransformerEncoderLayer(Module):
         batch_first: bool = False, norm_first: bool = False, bias: bool = True, dtype: Any = None,
     ) -> None:  # fmt: skip
         if isinstance(activation, str) and activation not in ("relu", "gelu"):
-            raise ArgumentError(f"there is no activation {activation!r}", 'use "relu", "gelu" or a function')
+            raise ArgumentError(
+                f"there is no activation {activation!r}", 'use "relu", "gelu" or a function'
+            )
         self.self_attn = MultiheadAttention(
             d_model, nhead, dropout, bias, batch_first=batch_first, dtype=dtype
         )

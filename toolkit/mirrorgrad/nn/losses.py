@@ -53,7 +53,9 @@ class BCELoss(_Loss):
 class BCEWithLogitsLoss(_Loss):
     """Binary cross-entropy of raw scores. It applies the sigmoid itself."""
 
-    def __init__(self, weight: Array = None, reduction: str = "mean", pos_weight: Array = None) -> None:
+    def __init__(
+        self, weight: Array = None, reduction: str = "mean", pos_weight: Array = None
+    ) -> None:
         super().__init__(reduction)
         self.weight, self.pos_weight = weight, pos_weight
 
@@ -66,7 +68,9 @@ class BCEWithLogitsLoss(_Loss):
 class NLLLoss(_Loss):
     """Minus the log-probability of each sample's class. It takes log-probabilities."""
 
-    def __init__(self, weight: Array = None, ignore_index: int = -100, reduction: str = "mean") -> None:
+    def __init__(
+        self, weight: Array = None, ignore_index: int = -100, reduction: str = "mean"
+    ) -> None:
         super().__init__(reduction)
         self.weight, self.ignore_index = weight, ignore_index
 
@@ -88,5 +92,10 @@ class CrossEntropyLoss(_Loss):
 
     def forward(self, predictions: Array, targets: Array) -> Array:
         return F.cross_entropy(
-            predictions, targets, self.weight, self.ignore_index, self.reduction, self.label_smoothing
+            predictions,
+            targets,
+            self.weight,
+            self.ignore_index,
+            self.reduction,
+            self.label_smoothing,
         )

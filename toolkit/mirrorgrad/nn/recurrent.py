@@ -42,7 +42,10 @@ class _Recurrent(Module):
         rows, directions = self._gates * hidden_size, 1 + bidirectional
         for layer in range(num_layers):
             width = hidden_size * directions if layer else input_size
-            shapes: dict[str, tuple[int, ...]] = {"weight_ih": (rows, width), "weight_hh": (rows, hidden_size)}
+            shapes: dict[str, tuple[int, ...]] = {
+                "weight_ih": (rows, width),
+                "weight_hh": (rows, hidden_size),
+            }
             shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)} if bias else {}
             for suffix in self._suffixes(layer):
                 for name, shape in shapes.items():
@@ -56,7 +59,9 @@ class _Recurrent(Module):
 
     def _sweep(self, x: Array, first: State, suffix: str) -> tuple[State, Array]:
         def weights(kind: str) -> tuple[Array, Array]:
-            return getattr(self, f"weight_{kind}{suffix}"), getattr(self, f"bias_{kind}{suffix}", None)
+            return getattr(self, f"weight_{kind}{suffix}"), getattr(
+                self, f"bias_{kind}{suffix}", None
+            )
 
         def step(state: State, from_input: Array) -> tuple[State, Array]:
             state = self._cell(from_input, F.linear(state[0], *weights("hh")), state)
@@ -107,7 +112,9 @@ class RNN(_Recurrent):
         *args: Any, **kwargs: Any,
     ) -> None:  # fmt: skip
         if nonlinearity not in ("tanh", "relu"):
-            raise ArgumentError(f"there is no nonlinearity {nonlinearity!r}", 'use "tanh" or "relu"')
+            raise ArgumentError(
+                f"there is no nonlinearity {nonlinearity!r}", 'use "tanh" or "relu"'
+            )
         super().__init__(input_size, hidden_size, num_layers, *args, **kwargs)
         self.nonlinearity = nonlinearity
 

@@ -51,13 +51,14 @@ class View(NamedTuple):
 
 
 class Place(NamedTuple):
-    """Each operand is written, in order, to a region of the result.
-
-    With `accumulate`, the result starts at zero and operands are added to it.
-    """
+    """Each operand is written, in order, to a region of the result."""
 
     regions: Callable[..., Sequence[Layout]]
-    accumulate: bool = False
+    #: True if no two regions share an element, so that operands can be computed straight into them.
+    disjoint: bool = False
+    #: If given, the result starts at zero and operands are added to it. A region may then overlap
+    #: itself, along this many of its last axes.
+    overlapping_axes: int = 0
 
 
 class Loop(NamedTuple):

@@ -89,7 +89,7 @@ fold = TensorOp(
     "fold", _fold_type, _fold,
     rules=[lambda g, out, parts, image, **window: windows(g, **window)],
     lowering=Place(
-        lambda whole, parts, image, **window: [_windows_layout(whole, **window)], accumulate=True
+        lambda whole, parts, image, **window: [_windows_layout(whole, **window)], overlapping_axes=4
     ),
     linear="jointly", samples=[Sample(real("n", 2, 2, 2, 3), image=(5, 6), **_WINDOW)],
 )  # fmt: skip

@@ -136,12 +136,15 @@ class Driver:
         self._find, self._steps_of = find, steps_of
         self._plans: dict[str, _Plan] = {}
 
-    def _start(self, name: str, args: Sequence[Any]) -> Generator[Any, Any, Any]:
+    def plan(self, name: str) -> _Plan:
         if name not in self._plans:
             function = self._find(name)
             with collector_paused():
                 self._plans[name] = _Plan(function, self._steps_of(function))
-        return _frame(self._plans[name], list(args))
+        return self._plans[name]
+
+    def _start(self, name: str, args: Sequence[Any]) -> Generator[Any, Any, Any]:
+        return _frame(self.plan(name), list(args))
 
     def pinned(
         self, name: str, inputs: Sequence[Any], outputs: Sequence[Any]

@@ -6,7 +6,9 @@ import sys
 from typing import Any
 
 
-def progress_bar(title: str, total: int | None, unit: str, show: bool = True, **options: Any) -> Any:
+def progress_bar(
+    title: str, total: int | None, unit: str, show: bool = True, **options: Any
+) -> Any:
     """Plain text in both: unlike a widget, it is still there when the notebook is opened again."""
     from tqdm import tqdm
 

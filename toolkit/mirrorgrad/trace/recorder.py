@@ -200,15 +200,16 @@ class Trace:
         return self.captures[key][1]
 
     def apply(self, op: Op, operands: Sequence[Array], attrs: Mapping[str, Any]) -> Any:
-        origin = self.here()
-        outer, self.origin = self.origin, origin
+        outer, self.origin = self.origin, self.here()
         try:
             if isinstance(op, Elementwise) and op.arity > 1:
                 operands = self._promoted(op, operands)
-            args = [self.lift(operand) for operand in operands]
+            return self.emit(op, [self.lift(operand) for operand in operands], attrs)
         finally:
             self.origin = outer
-        results = self.results(self.builder.add(op, args, attrs, origin))
+
+    def emit(self, op: Op, args: Sequence[Value], attrs: Mapping[str, Any]) -> Any:
+        results = self.results(self.builder.add(op, args, attrs, self.here()))
         return results[0] if op.single_result else tuple(results)
 
     def _promoted(self, op: TensorOp, operands: Sequence[Array]) -> list[Array]:

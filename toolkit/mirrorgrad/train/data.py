@@ -27,7 +27,10 @@ class Batch(NamedTuple):
     def contents(self, floats: np.dtype | None) -> Contents:
         """The names and types, with float data in the dtype `floats`."""
         return tuple(
-            (f"{kind}{at}", TensorType(a.shape, floats if floats and a.dtype.kind == "f" else a.dtype))
+            (
+                f"{kind}{at}",
+                TensorType(a.shape, floats if floats and a.dtype.kind == "f" else a.dtype),
+            )
             for kind, arrays in (("x", self.inputs), ("y", self.targets))
             for at, a in enumerate(arrays)
         )
@@ -72,7 +75,8 @@ def sample_count(batch: Batch) -> int:
     if len(set(lengths)) > 1:
         x, y = (", ".join(str(len(array)) for array in part) for part in batch)
         raise ShapeError(
-            f"x has length {x}, but y has length {y or 'none'}", "give each sample of x one target in y"
+            f"x has length {x}, but y has length {y or 'none'}",
+            "give each sample of x one target in y",
         )
     if not lengths[0]:
         raise ArgumentError("the data set is empty", "give at least one sample")

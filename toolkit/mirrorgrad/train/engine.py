@@ -15,7 +15,9 @@ from mirrorgrad.train.stepping import Stepper, Training
 class Lane:
     """All that a step needs for one training and one shape of batch, worked out ahead."""
 
-    def __init__(self, engine: Engine, training: Training, batch: Contents, states: list[Block]) -> None:
+    def __init__(
+        self, engine: Engine, training: Training, batch: Contents, states: list[Block]
+    ) -> None:
         self.training, self.states = training, states
         self.stepper = Stepper(training, batch, states, engine.history.executor)
         self.number = engine.history.add_training(training)

@@ -144,7 +144,9 @@ class Fit:
         with progress_bar("fit", total, "step", progress) as bar:
 
             def redraw() -> None:
-                bar.set_postfix({name: f"{value:.4g}" for name, value in shown.items()}, refresh=False)
+                bar.set_postfix(
+                    {name: f"{value:.4g}" for name, value in shown.items()}, refresh=False
+                )
                 bar.update(history.count - first - bar.n)
 
             try:
@@ -168,7 +170,9 @@ class Fit:
     def _warn(self, step: Step) -> None:
         faults = [] if math.isfinite(step.loss) else [f"the loss is {step.loss}"]
         for kind, norms in (("gradient", step.gradient_norms), ("update", step.update_norms)):
-            faults += [f"the {kind} of {n} is not finite" for n, v in norms.items() if not math.isfinite(v)]
+            faults += [
+                f"the {kind} of {n} is not finite" for n, v in norms.items() if not math.isfinite(v)
+            ]
         where = origin_of(user_frame())
         warnings.warn_explicit(
             f"Training stopped at step {step.index}: {(faults or ['the norms overflow'])[0]}. The "

@@ -101,17 +101,25 @@ class History:
 
     def own_copy(self, data: Batch, contents: Contents) -> Batch:
         """The data in these dtypes, safe from the caller. Equal data is kept only once."""
-        arrays = [np.array(a, type_.dtype, order="C") for a, (_, type_) in zip(data.arrays, contents)]
+        arrays = [
+            np.array(a, type_.dtype, order="C") for a, (_, type_) in zip(data.arrays, contents)
+        ]
         own = Batch.named(dict(zip((name for name, _ in contents), arrays)))
         for kept in self._data_sets():
-            if kept.contents(None) == own.contents(None) and all(map(same_bytes, kept.arrays, arrays)):
+            if kept.contents(None) == own.contents(None) and all(
+                map(same_bytes, kept.arrays, arrays)
+            ):
                 return kept
         return own
 
     def new_log(self, batch: Block) -> Log:
         """Room for more batches like this one. A shape that keeps coming gets more at a time."""
         last = next(
-            (s for s in self.sources[:-9:-1] if isinstance(s, Log) and s.contents == batch.contents),
+            (
+                s
+                for s in self.sources[:-9:-1]
+                if isinstance(s, Log) and s.contents == batch.contents
+            ),
             None,
         )
         most = min(_LOG_BYTES, self.budget // 16) // max(len(batch.memory), 1)

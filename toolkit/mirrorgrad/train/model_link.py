@@ -27,7 +27,8 @@ def for_any_batch_size(make: Callable[[list[TensorType]], Any], batch: Contents)
     exact = [type_ for _, type_ in batch]
     size = exact[0].shape[:1]
     symbolic = [
-        TensorType(("n", *t.shape[1:]), t.dtype) if size and t.shape[:1] == size else t for t in exact
+        TensorType(("n", *t.shape[1:]), t.dtype) if size and t.shape[:1] == size else t
+        for t in exact
     ]
     try:
         return make(symbolic)
@@ -72,7 +73,11 @@ class ModelLink:
                 return loss(predictions, targets[0] if len(targets) == 1 else targets or None)
 
             flat_loss.__wrapped__ = loss  # type: ignore[attr-defined]
-            variables = [*[None] * input_count, *backbone.params.values(), *backbone.states.values()]
+            variables = [
+                *[None] * input_count,
+                *backbone.params.values(),
+                *backbone.states.values(),
+            ]
             loss_args = [*form.signature.results[:count], *types[input_count:]]
             trained = SetupTrainer(flat_loss, optimizer, loss_args, variables=variables)(program)
             inference = program["backbone"]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import difflib
 import operator
-import os
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -24,8 +23,7 @@ from mirrorgrad.train.replay import Replayer
 from mirrorgrad.train.summary import summary_html
 
 if TYPE_CHECKING:
-    from mirrorgrad.optim import Optimizer
-    from mirrorgrad.train.trainer import Trainer
+    pass
 
 
 class UnknownNameError(MirrorgradError, KeyError):
@@ -104,14 +102,18 @@ class Step:
     @property
     def names(self) -> list[str]:
         """What `value` and `adjoint` can be asked for."""
-        return [name for value, name in self._map.forward.names.items() if value in self._map.values]
+        return [
+            name for value, name in self._map.forward.names.items() if value in self._map.values
+        ]
 
     def _find(self, name: str) -> Value:
         forward = self._map.forward
         for value, known in forward.names.items():
             if known == name and value in self._map.values:
                 return value
-        in_module = [n for n in forward.nodes if n.args and n.types and ".".join(n.origin.scope) == name]
+        in_module = [
+            n for n in forward.nodes if n.args and n.types and ".".join(n.origin.scope) == name
+        ]
         if in_module and name:
             return in_module[-1].results[0]
         similar = difflib.get_close_matches(str(name), self.names, 5) or self.names[:12]

@@ -37,12 +37,16 @@ class Training:
         self.evaluation = evaluation
         self.params = list(trained_params(program))
         backbone, optimizer = program["backbone"], program["optimizer"]
-        held = backbone.params[len(backbone.params) - len(self.params) - program.attrs["state_num"] :]
+        held = backbone.params[
+            len(backbone.params) - len(self.params) - program.attrs["state_num"] :
+        ]
         self.input_count = len(backbone.params) - len(held)
         self.model_state = [backbone.names[value] for value in held]
         self.first_optimizer_state = {
             OPTIMIZER + optimizer.names[value]: np.asarray(array)
-            for value, array in zip(optimizer.params[2 * len(self.params) :], program.attrs["optim_state"])
+            for value, array in zip(
+                optimizer.params[2 * len(self.params) :], program.attrs["optim_state"]
+            )
         }
         self.contents: Contents = (
             *zip(self.model_state, backbone.types_of(held)),

@@ -23,7 +23,9 @@ def _curve(losses: np.ndarray) -> str:
     means = np.array([part.mean() for part in np.array_split(finite, min(len(finite), _POINTS))])
     heights = (means - means.min()) / (np.ptp(means) or 1)
     across = np.linspace(1, _WIDTH - 1, len(means))
-    points = " ".join(f"{x:.0f},{_HEIGHT - 2 - y * (_HEIGHT - 4):.1f}" for x, y in zip(across, heights))
+    points = " ".join(
+        f"{x:.0f},{_HEIGHT - 2 - y * (_HEIGHT - 4):.1f}" for x, y in zip(across, heights)
+    )
     return (
         f'<svg width="{_WIDTH}" height="{_HEIGHT}" role="img" aria-label="loss curve">'
         f'<polyline points="{points}" fill="none" stroke="#d2691e" stroke-width="1.5"/></svg>'

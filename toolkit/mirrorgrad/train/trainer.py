@@ -92,7 +92,9 @@ class Trainer:
         """A trainer that has programs and a state, and no Python model."""
         trainer = cls.__new__(cls)
         trainer._start(history, trainings, optimizer)
-        trainer._engine.arrange(trainings[-1].contents, {**trainings[-1].first_optimizer_state, **state})
+        trainer._engine.arrange(
+            trainings[-1].contents, {**trainings[-1].first_optimizer_state, **state}
+        )
         return trainer
 
     @classmethod
@@ -108,7 +110,11 @@ class Trainer:
     ) -> Trainer:
         """A trainer for the output of `passes.SetupTrainer`, from these first values."""
         needed = {"backbone", "backbone_loss", "backbone_loss_adjoint", "optimizer"}
-        if not isinstance(program, Program) or needed - set(program) or "optim_state" not in program.attrs:
+        if (
+            not isinstance(program, Program)
+            or needed - set(program)
+            or "optim_state" not in program.attrs
+        ):
             raise StructureError(
                 "this is not a program that SetupTrainer has been through",
                 "apply passes.SetupTrainer(loss, optimizer, loss_args) to it first",
@@ -217,14 +223,18 @@ class Trainer:
         elif batch_size is None:
             fit.on_batches(x, epochs, progress)
         else:
-            raise ArgumentError("an iterable's batches have their size already", "leave out batch_size")
+            raise ArgumentError(
+                "an iterable's batches have their size already", "leave out batch_size"
+            )
         return self._run
 
     def predict(self, x: Any) -> Any:
         """The model's output in its inference form: no dropout, and running statistics."""
         inputs = Batch(as_arrays(x), ())
         contents = self._contents(inputs)
-        arrays = [a.astype(type_.dtype, copy=False) for a, (_, type_) in zip(inputs.arrays, contents)]
+        arrays = [
+            a.astype(type_.dtype, copy=False) for a, (_, type_) in zip(inputs.arrays, contents)
+        ]
         self._notice_edits()
         if self._link is None:
             training = self._stored_training(contents, inputs_only=True)
@@ -249,7 +259,9 @@ class Trainer:
         self._notice_edits()
         training = self._training_for(contents)
         program = training.evaluation or training.program
-        arrays = [a.astype(type_.dtype, copy=False) for a, (_, type_) in zip(batch.arrays, contents)]
+        arrays = [
+            a.astype(type_.dtype, copy=False) for a, (_, type_) in zip(batch.arrays, contents)
+        ]
         flat = training.loss_arguments(arrays, self._engine.state)
         args = program["backbone_loss"].argument_tree.build(flat)
         loss = flatten(run(program, *args, entry="backbone_loss", executor=self.executor))[0][0]
@@ -277,7 +289,9 @@ class Trainer:
         key = input_count, *[(array.shape, array.dtype) for array in arrays]
         lane = self._lanes.get(key)
         if lane is None or lane.states is not self._engine.states:
-            batch = Batch(as_arrays(tuple(arrays[:input_count])), as_arrays(tuple(arrays[input_count:])))
+            batch = Batch(
+                as_arrays(tuple(arrays[:input_count])), as_arrays(tuple(arrays[input_count:]))
+            )
             lane = self._new_lane(batch)
             self._lanes = {**dict(list(self._lanes.items())[1 - _LANES_KEPT :]), key: lane}
         lane.stepper.load(arrays)
@@ -299,12 +313,15 @@ class Trainer:
             return batch.contents(self._link.float_dtype())
         types = self._trainings[-1].batch_types
         own = batch.contents(None)
-        return tuple(
-            (name, type(given)(given.shape, wanted.dtype))
-            if np.can_cast(given.dtype, wanted.dtype, "same_kind")
-            else (name, given)
-            for (name, given), wanted in zip(own, types)
-        ) + own[len(types) :]
+        return (
+            tuple(
+                (name, type(given)(given.shape, wanted.dtype))
+                if np.can_cast(given.dtype, wanted.dtype, "same_kind")
+                else (name, given)
+                for (name, given), wanted in zip(own, types)
+            )
+            + own[len(types) :]
+        )
 
     def _training_for(self, batch: Contents) -> Training:
         known = next((t for t in self._trainings if fits(t.batch_types, batch)), None)
@@ -319,9 +336,13 @@ class Trainer:
         assert self._link is not None and self._optimizer is not None
         training, backbone = self._link.set_up(self._loss, self._optimizer, batch)
         # An edit elsewhere may have changed nothing here, and then the compiled step still serves.
-        training = next((t for t in self._engine.history.trainings[-4:] if t.is_like(training)), training)
+        training = next(
+            (t for t in self._engine.history.trainings[-4:] if t.is_like(training)), training
+        )
         held = {**backbone.params, **backbone.states}
-        first = {n: np.array([self._engine.history.seed, 0]) for n, v in held.items() if v is RANDOM_KEY}
+        first = {
+            n: np.array([self._engine.history.seed, 0]) for n, v in held.items() if v is RANDOM_KEY
+        }
         self._link.adopt(backbone)
         self._engine.arrange(training.contents, {**training.first_optimizer_state, **first})
         self._link.borrow()
@@ -369,7 +390,9 @@ class Trainer:
                 self._trainings = []
             elif self._optimizer is not None:
                 self._trainings = [t.with_optimizer(self._optimizer) for t in self._trainings]
-                self._engine.arrange(self._trainings[-1].contents, self._trainings[-1].first_optimizer_state)
+                self._engine.arrange(
+                    self._trainings[-1].contents, self._trainings[-1].first_optimizer_state
+                )
         if self._link and self._trainings:
             self._link.borrow()
         self._modes, self._settings_seen, self._edits_seen = modes, EDITS.settings, EDITS.anything
@@ -377,7 +400,9 @@ class Trainer:
 
 def _new_history(executor: str, seed: int, budget: int) -> History:
     whole = int(budget) if isinstance(budget, float) and np.isfinite(budget) else budget
-    return History(check_executor(executor), check_seed(seed), check_count("budget", whole, least=0))
+    return History(
+        check_executor(executor), check_seed(seed), check_count("budget", whole, least=0)
+    )
 
 
 def _by_name(given: Any, names: Sequence[str], contents: Contents, what: str) -> dict[str, Any]:
@@ -388,7 +413,9 @@ def _by_name(given: Any, names: Sequence[str], contents: Contents, what: str) ->
             f"the program has the {what} {list(names)}, but got {len(given)} that do not match",
             "give one array for each, in that order or by name",
         )
-    arrays = {n: as_array(given[n if isinstance(given, Mapping) else at]) for at, n in enumerate(names)}
+    arrays = {
+        n: as_array(given[n if isinstance(given, Mapping) else at]) for at, n in enumerate(names)
+    }
     for name, type_ in contents:
         if name in arrays and arrays[name].shape != type_.shape:
             raise ShapeError(

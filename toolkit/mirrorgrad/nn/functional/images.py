@@ -161,5 +161,7 @@ def adaptive_avg_pool2d(x: Array, output_size: Any) -> Array:
     """Means over as many windows as give an image of `output_size`."""
     x = floats(x)
     if isinstance(output_size, tuple | list):
-        output_size = [own if size is None else size for size, own in zip(output_size, x.shape[-2:])]
+        output_size = [
+            own if size is None else size for size, own in zip(output_size, x.shape[-2:])
+        ]
     return windows.adaptive_avg_pool2d(x, size=per_axis(output_size))

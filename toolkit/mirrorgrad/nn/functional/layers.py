@@ -130,7 +130,9 @@ def group_norm(
         "choose a number of groups that divides the second size",
     )
     size = x.shape[1] // num_groups * math.prod(x.shape[2:])
-    normal = layers.normalize(reshaped(x, (x.shape[0], num_groups, size)), axis=(2,), eps=float(eps))
+    normal = layers.normalize(
+        reshaped(x, (x.shape[0], num_groups, size)), axis=(2,), eps=float(eps)
+    )
     return _scaled(reshaped(normal, x.shape), weight, bias, x.shape[1:2], x.ndim - 2)
 
 

@@ -1,0 +1,173 @@
+"""Writing LLVM IR with Python's operators."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+INT = ir.IntType(64)
+
+
+def _operator(on_floats: str, on_ints: str, swap: bool = False) -> Any:
+    def method(self: Code, other: Any) -> Code:
+        pair = (self.value, self.like(other).value)[:: -1 if swap else 1]
+        return self.wrap(getattr(self.builder, on_floats if self.is_float else on_ints)(*pair))
+
+    return method
+
+
+def _comparison(symbol: str) -> Any:
+    def method(self: Code, other: Any) -> Code:
+        compare = self.builder.fcmp_ordered if self.is_float else self.builder.icmp_signed
+        return self.wrap(compare(symbol, self.value, self.like(other).value))
+
+    return method
+
+
+class Code:
+    """A value in the function that is being written. Arithmetic on it writes instructions."""
+
+    def __init__(self, builder: Any, value: Any, numba_type: Any = None) -> None:
+        self.builder, self.value, self.numba_type = builder, value, numba_type
+
+    @property
+    def type(self) -> Any:
+        return self.value.type
+
+    @property
+    def is_float(self) -> bool:
+        return isinstance(getattr(self.type, "element", self.type), ir.FloatType | ir.DoubleType)
+
+    @property
+    def bits(self) -> int:
+        element = getattr(self.type, "element", self.type)
+        return getattr(element, "width", 32 if isinstance(element, ir.FloatType) else 64)
+
+    def wrap(self, value: Any) -> Code:
+        return Code(self.builder, value)
+
+    def like(self, other: Any) -> Code:
+        return other if isinstance(other, Code) else self.wrap(ir.Constant(self.type, other))
+
+    def intrinsic(self, name: str, *others: Any) -> Code:
+        count = getattr(self.type, "count", None)
+        suffix = f"{f'v{count}' if count else ''}f{self.bits}"
+        return self.call(f"llvm.{name}.{suffix}", self.type, self, *map(self.like, others))
+
+    def call(self, name: str, result: Any, *args: Code) -> Code:
+        signature = ir.FunctionType(result, [arg.type for arg in args])
+        function = cgutils.get_or_insert_function(self.builder.module, signature, name)
+        return self.wrap(self.builder.call(function, [arg.value for arg in args]))
+
+    def fma(self, factor: Any, term: Any) -> Code:
+        return self.intrinsic("fmuladd", factor, term)
+
+    def choose(self, if_true: Any, if_false: Any) -> Code:
+        model = if_true if isinstance(if_true, Code) else if_false
+        return self.wrap(
+            self.builder.select(self.value, model.like(if_true).value, model.like(if_false).value)
+        )
+
+    def at_most(self, limit: Any) -> Code:
+        return (self > limit).choose(self.like(limit), self)
+
+    def reinterpreted(self) -> Code:
+        """The same bits, as an integer if this is a float, and the other way round."""
+        floats = {32: ir.FloatType(), 64: ir.DoubleType()}
+        other = ir.IntType(self.bits) if self.is_float else floats[self.bits]
+        return self.wrap(self.builder.bitcast(self.value, other))
+
+    __add__ = __radd__ = _operator("fadd", "add")
+    __mul__ = __rmul__ = _operator("fmul", "mul")
+    __sub__, __rsub__ = _operator("fsub", "sub"), _operator("fsub", "sub", swap=True)
+    __truediv__ = _operator("fdiv", "sdiv")
+    __and__, __or__, __xor__ = (_operator("", name) for name in ("and_", "or_", "xor"))
+    __lshift__, __rshift__ = _operator("", "shl"), _operator("", "ashr")
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
+    equals = _comparison("==")
+
+    # As a pointer to numbers
+
+    def shifted(self, count: Any) -> Code:
+        offset = count.value if isinstance(count, Code) else ir.Constant(INT, count)
+        return self.wrap(self.builder.gep(self.value, [offset]))
+
+    def _as(self, element: Any) -> Any:
+        return self.builder.bitcast(self.value, element.as_pointer())
+
+    def load(self, element: Any) -> Code:
+        return self.wrap(self.builder.load(self._as(element), align=1))
+
+    def store(self, value: Code) -> None:
+        self.builder.store(value.value, self._as(value.type), align=1)
+
+    # Control
+
+    @contextmanager
+    def count_up(self, start: Any = 0, step: int = 1) -> Iterator[Code]:
+        """A loop from `start` up to this value. LLVM is told to leave it as it is written."""
+        bounds = self.like(start).value, self.value, ir.Constant(INT, step)
+        with cgutils.for_range_slice(self.builder, *bounds) as (index, _):
+            yield self.wrap(index)
+            body = self.builder.block
+        body.terminator.set_metadata("llvm.loop", _as_written(self.builder.module))
+
+    def local(self, element: Any, count: int = 1) -> Code:
+        """A pointer to memory on the stack."""
+        slot = cgutils.alloca_once(self.builder, element, size=count)
+        slot.align = 64 if count > 1 else None
+        return self.wrap(slot)
+
+
+def _as_written(module: Any) -> Any:
+    hints = [
+        module.add_metadata(["llvm.loop.unroll.disable"]),
+        module.add_metadata(["llvm.loop.vectorize.enable", ir.Constant(ir.IntType(1), 0)]),
+    ]
+    loop = module.add_metadata([f"loop {len(module.metadata)}", *hints])
+    loop.operands = (loop, *hints)  # LLVM wants it to name itself, which llvmlite cannot ask for
+    loop.__class__ = _SelfNamingMetadata
+    return loop
+
+
+class _SelfNamingMetadata(ir.MDValue):
+    __hash__, __eq__ = object.__hash__, object.__eq__
+
+
+def native(result: Any = types.none) -> Callable[[Callable[..., Any]], Any]:
+    """Make a function of `Code` values callable from kernels.
+
+    `result` is its Numba type, or a function from the arguments' types to that.
+    """
+
+    def decorate(write: Callable[..., Any]) -> Any:
+        def typer(_: Any, *given: Any) -> Any:
+            kinds = [types.unliteral(kind) for kind in given]
+            returned = result if isinstance(result, types.Type) else result(*kinds)
+
+            def lower(context: Any, builder: Any, _: Any, values: Sequence[Any]) -> Any:
+                code = write(*(Code(builder, value, kind) for value, kind in zip(values, kinds)))
+                return context.get_dummy_value() if code is None else code.value
+
+            return returned(*kinds), lower
+
+        names = ["context", *inspect.signature(write).parameters]
+        functools.update_wrapper(typer, write)
+        typer.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+            [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
+        )
+        return intrinsic(typer)
+
+    return decorate
+
+
+def first_type(first: Any, *_: Any) -> Any:
+    return first

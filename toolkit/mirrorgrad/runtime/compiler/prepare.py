@@ -1,0 +1,82 @@
+"""From a program as the user sees it to one that has only ops that the compiler knows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mirrorgrad.ir.function import Function
+from mirrorgrad.ir.graph import Node, Value
+from mirrorgrad.ir.library import Library
+from mirrorgrad.ir.op import Op
+from mirrorgrad.ir.program import Program
+from mirrorgrad.ir.rewriter import Rewriter
+from mirrorgrad.ops import control
+from mirrorgrad.ops.base import TensorOp
+from mirrorgrad.ops.reductions import sum_
+from mirrorgrad.ops.shapes import reshaped
+from mirrorgrad.passes.cse import without_repeats
+from mirrorgrad.passes.dead_code import without_dead_nodes
+from mirrorgrad.passes.inline import open_calls
+from mirrorgrad.passes.simplify import simplified
+from mirrorgrad.trace.recorder import Trace
+
+# A sum of everything is one serial loop. From this size it pays to sum rows first, in parallel.
+_LARGE_SUM, _LONG_ROW = 2**15, 64
+
+
+class _Opening(Trace):
+    """A trace that records each composite's definition in its place."""
+
+    def emit(self, op: Op, args: Sequence[Value], attrs: Mapping[str, Any]) -> Any:
+        if isinstance(op, TensorOp):
+            operands: list[Any] = [self.tracer(arg) for arg in args]
+            if op is sum_ and _is_large_total(operands[0].shape, attrs["axis"]):
+                total = np.sum(np.sum(operands[0], axis=-1))
+                return reshaped(total, (1,) * operands[0].ndim * attrs["keepdims"])
+            if op.expand is not None and (opened := op.expand(*operands, **attrs)) is not None:
+                return self.tracer(self.lift(opened))
+        return super().emit(op, args, attrs)
+
+
+def _is_large_total(shape: Sequence[Any], axis: Sequence[int]) -> bool:
+    is_total = len(axis) == len(shape) > 1 and all(isinstance(size, int) for size in shape)
+    return is_total and shape[-1] >= _LONG_ROW and np.prod(shape) >= _LARGE_SUM
+
+
+class Prepared:
+    """A program's functions, each made ready for the compiler when it is first asked for."""
+
+    def __init__(self, program: Program, entry: str) -> None:
+        calls = (control.call, control.checkpoint, control.custom_call)
+        inlined = open_calls([program[entry]], Library(program.values()), calls)
+        #: The functions with their calls opened, and their composites still whole.
+        self.library = Library(inlined.values())
+        self._lowered: dict[str, Function] = {}
+
+    def lowered(self, name: str) -> Function:
+        if name not in self._lowered:
+            library = self.library
+            function = _with_composites_opened(library[name], library)
+            function = without_repeats(simplified(function, library, keep_zero_signs=True), library)
+            self._lowered[name] = without_dead_nodes(function, library)
+        return self._lowered[name]
+
+
+def _with_composites_opened(function: Function, library: Library) -> Function:
+    with _Opening(library) as trace:
+        rewriter = Rewriter(function, trace.builder)
+
+        def visit(node: Node, args: list[Value]) -> Sequence[Value]:
+            if not isinstance(node.op, TensorOp) or not (node.op.expand or node.op is sum_):
+                return rewriter.keep(node, args)
+            with trace.attributing(node.origin):
+                result = trace.emit(node.op, args, node.attrs)
+            # Kernels trust these types with raw memory.
+            assert (result.type,) == node.types, f"{node.op.name} opens to {result.type}"
+            return [result.value]
+
+        rewriter.run(visit)
+    return rewriter.finish(adjoint_map=None)

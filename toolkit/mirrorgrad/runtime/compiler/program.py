@@ -1,0 +1,139 @@
+"""A whole program on kernels: each straight stretch is compiled, and the frame driver joins them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from mirrorgrad.errors import DepthError, GuardError, MirrorgradError
+from mirrorgrad.ir.function import Function
+from mirrorgrad.ir.graph import Node, collector_paused
+from mirrorgrad.ir.op import CONST, PARAM
+from mirrorgrad.ir.program import Program
+from mirrorgrad.ir.types import TensorType
+from mirrorgrad.ops import control
+from mirrorgrad.runtime.compiler.cost_model import product_seconds
+from mirrorgrad.runtime.compiler.prepare import Prepared
+from mirrorgrad.runtime.compiler.products import Product, Variant, variants
+from mirrorgrad.runtime.compiler.schedule import fixed_nodes, is_native
+from mirrorgrad.runtime.compiler.stretch import BoundStretch, Choose, KernelRefusedError, Stretch
+from mirrorgrad.runtime.frames import Driver, Sizes, Step, node_steps, with_sizes
+from mirrorgrad.runtime.interpreter import interpreter
+
+
+def predicted_best(product: Product) -> Variant:
+    return min(variants(product), key=lambda variant: product_seconds(product, variant))
+
+
+class CompiledProgram:
+    """What does not depend on the sizes. Each function is scheduled when it is first called."""
+
+    def __init__(self, program: Program, entry: str) -> None:
+        self.functions, self.prepared = dict(program), Prepared(program, entry)
+        self._parts: dict[str, list[Stretch | Node]] = {}
+
+    def driver(self, sizes: Sizes, choose: Choose = predicted_best) -> CompiledDriver:
+        return CompiledDriver(self, sizes, choose)
+
+    def parts(self, function: Function) -> list[Stretch | Node]:
+        """Stretches, and between them the nodes that stay in Python: calls, tapes, references."""
+        if function.name not in self._parts:
+            with collector_paused():
+                self._parts[function.name] = self._split(function)
+        return self._parts[function.name]
+
+    def _split(self, function: Function) -> list[Stretch | Node]:
+        find, fixed = self.prepared.lowered, fixed_nodes(function)
+        runs: list[list[Node] | Node] = []
+        for node in function.nodes:
+            if node.op is PARAM or node.id in fixed:
+                continue
+            if not is_native(function, node, find):
+                runs.append(node)
+            elif runs and isinstance(runs[-1], list):
+                runs[-1].append(node)
+            else:
+                runs.append([node])
+
+        if len(runs) == 1 and isinstance(runs[0], list):  # one stretch can be the whole function
+            types = (*function.signature.params, *function.signature.results)
+            if all(isinstance(type_, TensorType) for type_ in types):
+                return [Stretch(function, runs[0], function.params, function.results, find)]
+        parts: list[Stretch | Node] = []
+        needed = set(function.results)
+        for run in reversed(runs):
+            if isinstance(run, list):
+                own = {node.id for node in run} | fixed
+                args = list(
+                    dict.fromkeys(a for node in run for a in node.args if a.node not in own)
+                )
+                results = [value for node in run for value in node.results if value in needed]
+                parts.append(Stretch(function, run, args, results, find))
+                needed.update(args)
+            else:
+                parts.append(run)
+                needed.update(run.args)
+        for node in reversed(function.nodes):  # fixed values that Python's side needs too
+            if node.id in fixed and node.op is not CONST and node.results[0] in needed:
+                parts.append(node)
+                needed.update(node.args)
+        return parts[::-1]
+
+
+class CompiledDriver(Driver):
+    def __init__(self, program: CompiledProgram, sizes: Sizes, choose: Choose) -> None:
+        super().__init__(program.prepared.lowered, self._steps)
+        self._program, self._sizes, self._choose = program, sizes, choose
+        self.stretches: list[BoundStretch] = []
+
+    def _check_sizes(self, function: Function) -> None:
+        """Every type rule has its say on the real sizes before any kernel sees them."""
+        prepared = self._program.prepared
+        bodies = [node.attrs["body"] for node in function.nodes if node.op is control.scan]
+        for name in [function.name, *bodies] if self._sizes else ():
+            for form in (prepared.library[name], prepared.lowered(name)):
+                for node in form.nodes:
+                    with_sizes(node, form.types_of(node.args), self._sizes)
+
+    def _steps(self, function: Function) -> list[Step]:
+        self._check_sizes(function)
+        steps = []
+        for part in self._program.parts(function):
+            if isinstance(part, Stretch):
+                self.stretches.append(BoundStretch(part, self._sizes, self._choose))
+                steps.append(Step(self.stretches[-1], part.args, part.results))
+            else:
+                steps += node_steps(function, [part], self._sizes)
+        return steps
+
+    def _explain(self, error: Exception, name: str, args: Sequence[Any]) -> NoReturn:
+        """The interpreter raises the error as it knows it, with the user's own op and operands."""
+        interpreter(self._program.functions.__getitem__, self._sizes).call(name, args)
+        raise error
+
+    def call(self, name: str, args: Sequence[Any]) -> Sequence[Any]:
+        try:
+            return super().call(name, args)
+        except (GuardError, DepthError):
+            raise
+        except (KernelRefusedError, MirrorgradError) as error:
+            failure = error
+        self._explain(failure, name, args)
+
+    def pinned(
+        self, name: str, inputs: Sequence[Any], outputs: Sequence[Any]
+    ) -> Callable[[], None] | None:
+        function = self._find(name)
+        whole, *others = self._program.parts(function) or [None]
+        if others or not isinstance(whole, Stretch) or whole.results != function.results:
+            return None
+        launch = self.plan(name).steps[0][0].pinned(inputs, outputs)
+
+        def run() -> None:
+            try:
+                return launch()
+            except KernelRefusedError as error:
+                failure = error
+            self._explain(failure, name, inputs)
+
+        return run

@@ -1,0 +1,195 @@
+"""A straight stretch of nodes, ready to run: its kernels, its table of launches, and its memory."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mirrorgrad.ir.dims import Size
+from mirrorgrad.ir.function import Function
+from mirrorgrad.ir.graph import Node, Value
+from mirrorgrad.ir.recording import computing
+from mirrorgrad.ir.types import bind_sizes
+from mirrorgrad.runtime.compiler import machine
+from mirrorgrad.runtime.compiler.cache import load_kernels
+from mirrorgrad.runtime.compiler.cost_model import WORTH_SHARING, loop_seconds, product_seconds
+from mirrorgrad.runtime.compiler.kernels import Buffer, Launch, Placed, Work
+from mirrorgrad.runtime.compiler.memory_plan import plan_memory
+from mirrorgrad.runtime.compiler.products import Product, Variant
+from mirrorgrad.runtime.compiler.schedule import (
+    PARITY,
+    STEP,
+    Fixed,
+    Repeat,
+    Scheduler,
+    launches_in,
+    new_array,
+)
+from mirrorgrad.runtime.frames import Sizes, node_step, with_sizes
+from mirrorgrad.runtime.memory import aligned_bytes
+
+Choose = Callable[[Product], Variant]
+_ARENA, _ABSOLUTE, _FIRST_ARGUMENT = 0, 1, 2
+# A larger arena is given back after each call, unless the stretch is pinned for training.
+_ARENA_KEPT = 64 * 2**20
+
+
+class KernelRefusedError(Exception):
+    """A kernel met an index out of range. The interpreter can say which, and where."""
+
+
+class Stretch:
+    """The launches for some nodes, for any sizes."""
+
+    def __init__(
+        self,
+        function: Function,
+        nodes: Sequence[Node],
+        args: Sequence[Value],
+        results: Sequence[Value],
+        find: Callable[[str], Function],
+    ) -> None:
+        self.args, self.results = args, results
+        self.arg_types, self.result_types = function.types_of(args), function.types_of(results)
+        types = (*self.arg_types, *self.result_types)
+        places = [new_array(type_, slot=slot) for slot, type_ in enumerate(types, _FIRST_ARGUMENT)]
+        wanted = list(zip(results, places[len(args) :]))
+        self.steps = Scheduler(function, nodes, dict(zip(args, places)), wanted, find).steps
+
+
+class BoundLaunch(NamedTuple):
+    """A launch with numbers for its sizes."""
+
+    launch: Launch
+    sizes: list[int]
+    extent: int
+    work: Work
+    seconds: float
+    repeats: int
+    product: Product | None
+
+
+class BoundStretch:
+    """Callable on arrays of exactly the stretch's types. It returns fresh ones."""
+
+    def __init__(self, stretch: Stretch, sizes: Sizes, choose: Choose) -> None:
+        self._sizes, self._choose = sizes, choose
+        self._arg_types = bind_sizes(stretch.arg_types, sizes)
+        self._result_types = bind_sizes(stretch.result_types, sizes)
+        self._offsets, self.arena_bytes = plan_memory(stretch.steps, sizes)
+        self._arena: np.ndarray | None = None
+        self._constants: dict[Buffer, np.ndarray] = {}
+        self._fixed: dict[tuple[str, Value], Any] = {}
+        self._addresses = load_kernels([launch.source for launch in launches_in(stretch.steps)])
+        self._lock = threading.Lock()
+        self.launches: list[BoundLaunch] = []
+        self.table = machine.Table()
+        for step in stretch.steps:
+            if not isinstance(step, Repeat):
+                self._add(step, 1)
+            elif length := bind_sizes(step.length, sizes):
+                with self.table.repeating(length):
+                    for launch in step.launches:
+                        self._add(launch, length)
+        self._run = self.table.runner()
+
+    def _add(self, launch: Launch, repeats: int) -> None:
+        numbers = list(bind_sizes(tuple(launch.sizes), self._sizes))
+        extent, work = (
+            bind_sizes(launch.extent, self._sizes),
+            Work(*bind_sizes(launch.work, self._sizes)),
+        )
+        product, seconds, shares = None, loop_seconds(work), True
+        if launch.is_product:
+            product = Product(launch.arrays[0].buffer.dtype.name, extent, *numbers[:7])
+            variant = self._choose(product)
+            more, extent = variant.arguments(product)
+            numbers, seconds, shares = (
+                numbers + more,
+                product_seconds(product, variant),
+                not variant.blas,
+            )
+        self.launches.append(BoundLaunch(launch, numbers, extent, work, seconds, repeats, product))
+        if extent and all(
+            self._has_elements(array) for array in launch.arrays[-1:] * launch.is_product
+        ):
+            pointers = [self._pointer(array) for array in launch.arrays]
+            self.table.launch(
+                self._addresses[launch.source], pointers, numbers, extent, seconds,
+                shares and seconds > WORTH_SHARING, len(self.launches) - 1,
+            )  # fmt: skip
+
+    def _has_elements(self, array: Placed) -> bool:
+        return math.prod(bind_sizes(array.layout.shape, self._sizes)) > 0
+
+    def _pointer(self, array: Placed) -> machine.Pointer:
+        buffer, offset = array.buffer, array.layout.offset
+
+        def bytes_in(step: int, parity: int) -> int:
+            counters = {STEP.text: step, PARITY.text: parity}
+            return bind_sizes(offset, {**self._sizes, **counters}) * buffer.dtype.itemsize
+
+        first = bytes_in(0, 0)
+        moves = (
+            (bytes_in(1, 0) - first, bytes_in(0, 1) - first) if isinstance(offset, Size) else (0, 0)
+        )
+        if buffer.slot is not None:
+            return machine.Pointer(buffer.slot, first, *moves)
+        if buffer.constant is None:
+            return machine.Pointer(_ARENA, self._offsets[buffer] + first, *moves)
+        if buffer not in self._constants:
+            value = (
+                self._evaluated(buffer.constant)
+                if isinstance(buffer.constant, Fixed)
+                else buffer.constant
+            )
+            self._constants[buffer] = np.require(value, buffer.dtype, "CA")
+        return machine.Pointer(_ABSOLUTE, self._constants[buffer].ctypes.data + first, *moves)
+
+    def _evaluated(self, fixed: Fixed) -> Any:
+        function, known, waiting = fixed.function, self._fixed, [fixed.value]
+        while waiting:
+            node = function.nodes[waiting[-1].node]
+            if missing := [arg for arg in node.args if (function.name, arg) not in known]:
+                waiting += missing
+            elif (key := (function.name, waiting.pop())) not in known:
+                step = node_step(with_sizes(node, function.types_of(node.args), self._sizes))
+                with computing():
+                    (known[key],) = step.run(*(known[function.name, arg] for arg in node.args))
+        return known[function.name, fixed.value]
+
+    def _slots(self, arrays: Sequence[np.ndarray], keep_arena: bool) -> tuple[Any, np.ndarray]:
+        for array, type_ in zip(arrays, (*self._arg_types, *self._result_types), strict=True):
+            fits = (array.shape, array.dtype) == (type_.shape, type_.dtype)
+            assert fits and array.flags.c_contiguous and array.flags.aligned, (
+                "kernels check nothing"
+            )
+        arena = aligned_bytes(self.arena_bytes) if self._arena is None else self._arena
+        self._arena = arena if keep_arena else self._arena
+        addresses = [arena.ctypes.data, 0, *[array.ctypes.data for array in arrays]]
+        return (ctypes.c_int64 * len(addresses))(*addresses), arena
+
+    def __call__(self, *args: Any) -> list[np.ndarray]:
+        inputs = [np.require(arg, requirements="CAE") for arg in args]
+        outputs = [np.empty(type_.shape, type_.dtype) for type_ in self._result_types]
+        slots, _arena = self._slots([*inputs, *outputs], self.arena_bytes <= _ARENA_KEPT)
+        self._launch(slots)
+        return outputs
+
+    def pinned(
+        self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]
+    ) -> Callable[[], None]:
+        """A function that runs on these same arrays each time."""
+        slots, _ = self._slots([*inputs, *outputs], keep_arena=True)
+        slots.arrays = inputs, outputs  # they must live as long as their addresses do
+        return lambda: self._launch(slots)
+
+    def _launch(self, slots: Any) -> None:
+        with self._lock:  # the arena and the table are this stretch's own
+            if not self._run(slots):
+                raise KernelRefusedError

@@ -1,0 +1,127 @@
+"""Sharing a long launch among cores, in a way that costs little when the other cores are busy.
+
+The calling thread does every part that no worker has claimed, so it never waits for a worker to
+wake. Parts never add into the same element, so results do not depend on who ran what. Workers spin
+for a moment between launches, and then sleep. If one holds up a launch, as happens when it must
+share its core, all of them rest for a while.
+"""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import functools
+import os
+import threading
+import time
+from typing import Any
+
+from mirrorgrad.runtime.compiler.cache import load_kernels
+from mirrorgrad.runtime.compiler.kernels import written_kernel
+from mirrorgrad.runtime.compiler.native.buffers import address_of, at_address
+from mirrorgrad.runtime.compiler.native.calls import (
+    atomic_add,
+    atomic_read,
+    atomic_swap,
+    call_kernel,
+    clock,
+)
+
+_MOST_THREADS = 4
+_SECONDS_OF_REST = 0.25
+# The pool's entries. Those that different threads write lie on different cache lines. The kernel
+# is compiled from its source alone, so it writes these as numbers.
+_UNCLAIMED, _JOB, _FINISHED, _OWNED, _PARTS, _NANOSECONDS_LOST, _ALLOWED = 0, 1, 16, 32, 33, 34, 48
+
+
+def worker_count() -> int:
+    wanted = os.environ.get("MIRRORGRAD_THREADS", "")
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    return max(int(wanted) if wanted.isdigit() else min(cores, _MOST_THREADS), 1) - 1
+
+
+def _share(args: Any, start: int, stop: int) -> int:
+    """With `stop` = 0, run the job in `args`: (kernel, first piece, end, its arguments).
+
+    Otherwise be a worker, until there has been nothing to do for `stop` nanoseconds. `start` is the
+    address of the pool.
+    """
+    pool, part, since, own_time = at_address(start), -1, clock(), 0
+    if stop == 0:
+        if pool[48] == 0 or not atomic_swap(pool, 32, 0, 1):  # resting, or in use by another thread
+            return call_kernel(args[0], args[3], args[1], args[2])
+        pool[1], pool[16], part = address_of(args, 0), 0, 0
+        atomic_add(pool, 0, pool[33] - 1)
+    while True:
+        if part >= 0:
+            job, parts = at_address(pool[1]), pool[33]
+            first, count = job[1], job[2] - job[1]
+            call_kernel(
+                job[0], job[3], first + count * part // parts, first + count * (part + 1) // parts
+            )
+            atomic_add(pool, 16, 1)
+            own_time, since = clock() - since, clock()
+        part = atomic_read(pool, 0)
+        if part == 0 and (stop == 0 or clock() - since > stop or atomic_read(pool, 48) == 0):
+            break
+        if part == 0 or not atomic_swap(pool, 0, part, part - 1):
+            part = -1
+    if stop == 0:
+        while atomic_read(pool, 16) < pool[33]:
+            pass
+        pool[34] += max(clock() - since - own_time - 500_000, 0)
+        atomic_add(pool, 32, -1)
+    return 0
+
+
+class Pool:
+    def __init__(self) -> None:
+        source = written_kernel(_share, ())
+        address = load_kernels([source])[source]
+        self._entries = (ctypes.c_int64 * 64)()
+        self._entries[_PARTS] = worker_count() + 1
+        #: Of the function that shares a job, and of the pool's entries.
+        self.addresses = address, ctypes.addressof(self._entries)
+        self._serve = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(address)
+        self._alarms = [threading.Event() for _ in range(worker_count())]
+        self._rest_until = self._counted_since = 0.0
+        self._is_closing = False
+        self._workers = [
+            threading.Thread(target=self._work, args=[alarm], name="mirrorgrad", daemon=True)
+            for alarm in self._alarms
+        ]
+        for worker in self._workers:
+            worker.start()
+        atexit.register(self._close)
+
+    def _work(self, alarm: threading.Event) -> None:
+        while alarm.wait() and not self._is_closing:
+            self._serve(0, self.addresses[1], 1_000_000)
+            if not self._is_closing:
+                alarm.clear()
+
+    def wake(self) -> None:
+        entries, now = self._entries, time.monotonic()
+        lost = entries[_NANOSECONDS_LOST] * 1e-9
+        if lost > 0.01 and lost > 0.15 * (now - self._counted_since):
+            self._rest_until = now + _SECONDS_OF_REST
+        if now > self._counted_since + _SECONDS_OF_REST or now < self._rest_until:
+            entries[_NANOSECONDS_LOST], self._counted_since = 0, now
+        entries[_ALLOWED] = now > self._rest_until
+        for alarm in self._alarms:
+            if entries[_ALLOWED] and not alarm.is_set():
+                alarm.set()
+
+    def _close(self) -> None:
+        """The workers must be out of compiled code before the interpreter frees it."""
+        self._is_closing, self._entries[_ALLOWED] = True, 0
+        for alarm, worker in zip(self._alarms, self._workers):
+            alarm.set()
+            worker.join(1)
+
+
+@functools.cache
+def pool() -> Pool:
+    return Pool()
