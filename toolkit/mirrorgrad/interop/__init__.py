@@ -1,0 +1,1 @@
+"""Bringing programs in from other frameworks."""

@@ -1,0 +1,280 @@
+"""Relax's ops that make, rearrange and index tensors."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mirrorgrad.errors import ArgumentError, LimitError
+from mirrorgrad.interop.relax.arithmetic import as_tensor
+from mirrorgrad.interop.relax.registry import (
+    Dim,
+    Dims,
+    DType,
+    Ints,
+    Operand,
+    Tensor,
+    Tensors,
+    choice,
+    is_dim,
+    one_dtype,
+    relax_op,
+)
+from mirrorgrad.ir.dims import Size
+from mirrorgrad.ops import creation, shapes
+from mirrorgrad.ops.arithmetic import stop_gradient
+from mirrorgrad.ops.elementwise import cast
+from mirrorgrad.ops.typing_rules import axes_in_order, one_axis, require, require_shape
+from mirrorgrad.trace.recorder import traced
+from mirrorgrad.trace.tracer import Tracer
+from mirrorgrad.transforms.arrays import scatter_add
+
+_MAX_SECTIONS = 10_000
+_ENDLESS = 2**31 - 1  # importers write this, or the largest int64, for "to the end"
+
+
+@relax_op("shape")
+def shape(value: Dims) -> Dims:
+    return value
+
+
+@relax_op("shape_of")
+def shape_of(expr: Tensor) -> Dims:
+    return expr.shape
+
+
+@relax_op("shape_to_tensor")
+def shape_to_tensor(expr: Dims) -> Tensor:
+    sizes = [as_tensor(dim, np.dtype("int64")) for dim in expr]
+    return np.stack(sizes) if sizes else traced(np.zeros(0, np.int64))
+
+
+@relax_op("full")
+def full(shape: Dims, fill_value: Operand, dtype: DType | None = None) -> Tensor:
+    fill = as_tensor(fill_value, dtype or np.dtype("float32"))
+    require_shape(fill.type, (), "the fill value")
+    return shapes.stretched(cast(fill, dtype or fill.dtype), shape)
+
+
+@relax_op("full_like")
+def full_like(x: Tensor, fill_value: Operand, dtype: DType | None = None) -> Tensor:
+    return full(x.shape, fill_value, dtype or x.dtype)
+
+
+@relax_op("zeros")
+def zeros(shape: Dims, dtype: DType) -> Tensor:
+    return full(shape, 0, dtype)
+
+
+@relax_op("ones")
+def ones(shape: Dims, dtype: DType) -> Tensor:
+    return full(shape, 1, dtype)
+
+
+@relax_op("zeros_like")
+def zeros_like(x: Tensor, dtype: DType | None = None) -> Tensor:
+    return full_like(x, 0, dtype)
+
+
+@relax_op("ones_like")
+def ones_like(x: Tensor, dtype: DType | None = None) -> Tensor:
+    return full_like(x, 1, dtype)
+
+
+@relax_op("arange")
+def arange(
+    start: Dim | float,
+    end: Dim | float | None = None,
+    step: int | float = 1,
+    dtype: DType | None = None,
+) -> Tensor:
+    start, end = (0, start) if end is None else (start, end)
+    require(step != 0, "the step is 0", "use another step")
+    whole = all(map(is_dim, (start, end, step)))
+    if whole:
+        count = ((end - start) * (1 if step > 0 else -1) + abs(step) - 1) // abs(step)
+    else:
+        count = math.ceil((end - start) / step)
+    steps = creation.arange(stop=count if isinstance(count, Size) else max(count, 0))
+    values = steps if whole and start == 0 and step == 1 else start + step * steps
+    return cast(values, dtype or ("int64" if whole else "float32"))
+
+
+@relax_op("eye")
+def eye(n: Dim, m: Dim | None = None, k: int = 0, dtype: DType = "float32") -> Tensor:
+    columns = creation.arange(stop=n if m is None else m)
+    return cast(creation.arange(stop=n)[:, None] + k == columns, dtype)
+
+
+@relax_op("triu")
+def triu(x: Tensor, k: Dim = 0) -> Tensor:
+    return np.triu(x, k)
+
+
+@relax_op("tril")
+def tril(x: Tensor, k: Dim = 0) -> Tensor:
+    return np.tril(x, k)
+
+
+@relax_op("reshape")
+def reshape(x: Tensor, shape: Dims) -> Tensor:
+    """A 0 copies the operand's size, unless the operand is itself empty."""
+    if x.size != 0:
+        shape = [x.shape[at] if dim == 0 and at < x.ndim else dim for at, dim in enumerate(shape)]
+    return np.reshape(x, tuple(shape))
+
+
+@relax_op("flatten")
+def flatten(x: Tensor) -> Tensor:
+    return np.ravel(x)
+
+
+@relax_op("nn.batch_flatten")
+def batch_flatten(data: Tensor) -> Tensor:
+    return shapes.reshaped(data, (data.shape[0], math.prod(data.shape[1:])))
+
+
+@relax_op("permute_dims")
+def permute_dims(x: Tensor, axes: Ints | None = None) -> Tensor:
+    return np.transpose(x, axes)
+
+
+@relax_op("expand_dims")
+def expand_dims(x: Tensor, axis: Ints) -> Tensor:
+    return np.expand_dims(x, axis)
+
+
+@relax_op("squeeze")
+def squeeze(x: Tensor, axis: Ints | None = None) -> Tensor:
+    return np.squeeze(x, axis)
+
+
+@relax_op("broadcast_to")
+def broadcast_to(x: Tensor, shape: Dims) -> Tensor:
+    return shapes.stretched(x, shape)
+
+
+@relax_op("collapse_sum_to")
+def collapse_sum_to(data: Tensor, shape: Dims) -> Tensor:
+    return cast(shapes.collapse_sum_to(data, shape), data.dtype)
+
+
+@relax_op("collapse_sum_like")
+def collapse_sum_like(data: Tensor, collapse_target: Tensor) -> Tensor:
+    return collapse_sum_to(data, collapse_target.shape)
+
+
+@relax_op("concat")
+def concat(tensors: Tensors, axis: int | None = 0) -> Tensor:
+    one_dtype(*tensors)
+    return np.concatenate([np.ravel(x) if axis is None else x for x in tensors], axis or 0)
+
+
+@relax_op("stack")
+def stack(tensors: Tensors, axis: int = 0) -> Tensor:
+    one_dtype(*tensors)
+    return np.stack(tensors, axis)
+
+
+@relax_op("split")
+def split(x: Tensor, indices_or_sections: int | Dims, axis: int = 0) -> Tensors:
+    """Sections are rounded up in length, so only the last can be shorter."""
+    cuts, size = indices_or_sections, x.shape[one_axis(axis, x.ndim)]
+    if isinstance(cuts, int):
+        require(cuts > 0, f"a tensor cannot be cut in {cuts} parts", "ask for at least one")
+        if cuts > _MAX_SECTIONS:
+            raise LimitError(
+                f"this passes the limit of {_MAX_SECTIONS:,} sections", "use R.reshape"
+            )
+        cuts = [(size + cuts - 1) // cuts * part for part in range(1, cuts)]
+    return tuple(np.split(x, list(cuts), axis))
+
+
+@relax_op("flip")
+def flip(data: Tensor, axis: Ints | None) -> Tensor:
+    return np.flip(data, axis)
+
+
+@relax_op("tile")
+def tile(data: Tensor, repeats: Ints) -> Tensor:
+    return np.tile(data, repeats)
+
+
+@relax_op("repeat")
+def repeat(data: Tensor, repeats: int, axis: int | None = None) -> Tensor:
+    return np.repeat(data, repeats, axis)
+
+
+@relax_op("strided_slice")
+def strided_slice(
+    x: Tensor,
+    axes: Ints,
+    begin: Dims,
+    end: Dims,
+    strides: Ints | None = None,
+    assume_inbound: bool = False,
+) -> Tensor:
+    axes = axes_in_order(axes, x.ndim)
+    strides = (1,) * len(axes) if strides is None else strides
+    if not len(axes) == len(begin) == len(end) == len(strides):
+        raise ArgumentError("axes, begin, end and strides differ in length", "give one per axis")
+    key = [slice(None)] * x.ndim
+    for axis, first, last, step in zip(axes, begin, end, strides):
+        endless = isinstance(last, int) and abs(last) >= _ENDLESS and last * step > 0
+        key[axis] = slice(first, None if endless else last, step)
+    return x[tuple(key)]
+
+
+@relax_op("take")
+def take(x: Tensor, indices: Tensor | Dim, axis: int | None = None, mode: str = "fast") -> Tensor:
+    require(axis is not None or x.ndim == 1, "the axis is missing", "give one, or flatten first")
+    along, at = one_axis(axis or 0, x.ndim), as_tensor(indices, np.dtype("int64"))
+    if choice("mode", mode, "fast", "wrap", "clip", "nan") == "fast":
+        return np.take(x, at, along)
+    size = as_tensor(x.shape[along], at.dtype)
+    inside = at % size if mode == "wrap" else np.clip(at, 0, size - 1)
+    taken = np.take(x, inside, along)
+    if mode != "nan":
+        return taken
+    found = shapes.reshaped(inside == at, at.shape + (1,) * (x.ndim - along - 1))
+    return np.where(found, taken, as_tensor(math.nan, x.dtype))
+
+
+@relax_op("grad.take_backward")
+def take_backward(
+    output_grad: Tensor, x: Tensor, indices: Tensor, axis: int | None = None
+) -> Tensor:
+    require_shape(output_grad.type, take(x, indices, axis).shape, "output_grad")
+    return scatter_add(zeros_like(x), indices, output_grad, axis or 0)
+
+
+@relax_op("gather_elements")
+def gather_elements(data: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+    along = one_axis(axis, data.ndim)
+    key = [slice(None if at == along else size) for at, size in enumerate(indices.shape)]
+    return np.take_along_axis(data[tuple(key)], indices, along)
+
+
+@relax_op("one_hot")
+def one_hot(
+    indices: Tensor, on_value: Operand, off_value: Operand, depth: int, axis: int = -1
+) -> Tensor:
+    """An index that is out of range gives a row of `off_value`."""
+    own: Any = on_value.dtype if isinstance(on_value, Tracer) else type(on_value)
+    values = [as_tensor(value, np.dtype(own)) for value in (on_value, off_value)]
+    return np.moveaxis(
+        np.where(indices[..., None] == creation.arange(stop=depth), *values), -1, axis
+    )
+
+
+@relax_op("grad.no_grad")
+def no_grad(input: Tensor) -> Tensor:
+    return stop_gradient(input)
+
+
+@relax_op("grad.start_checkpoint", "grad.end_checkpoint", "stop_lift_params")
+def marker(input: Tensor | Tensors) -> Tensor:
+    """A note for one of TVM's passes, which changes no value and no gradient."""
+    return input

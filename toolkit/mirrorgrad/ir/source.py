@@ -1,0 +1,113 @@
+"""Program text as it arrives: decoding, line ends, and errors that point into it."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+from typing import TypeAlias
+
+from mirrorgrad.errors import ArgumentError, ParseError, StructureError, TextLimitError
+from mirrorgrad.origin import Origin
+
+Text: TypeAlias = str | bytes | bytearray | os.PathLike[str]
+
+MAX_TEXT_SIZE = 256 * 2**20
+MAX_LINES = 2_000_000
+_EXCERPT_WIDTH = 100
+
+# UTF-32 comes first, because its little-endian mark starts with UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le", codecs.BOM_UTF32_BE: "utf-32-be", codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be",
+}  # fmt: skip
+_DECLARED_ENCODING = re.compile(rb"(?:[^\r\n]*\r?\n)??[ \t]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)")
+# The printer escapes all of these inside strings, so replacing them everywhere loses nothing.
+_REPLACEMENTS = {
+    "\r\r\n": "\n", "\r\n": "\n", "\r": "\n", "\ufeff": "", "\u200b": "", "\u00a0": " ", "\f": "",
+}  # fmt: skip
+
+
+class Source:
+    """The clean text of a string, of a file's bytes, or of the file at a path."""
+
+    def __init__(self, given: Text) -> None:
+        self.file = os.fspath(given) if isinstance(given, os.PathLike) else "<text>"
+        self.text = ""
+        content = _read(self.file) if isinstance(given, os.PathLike) else given
+        if not isinstance(content, str | bytes | bytearray):
+            raise StructureError(
+                f"expected a program's text, but got a {type(given).__name__}",
+                "pass a string, bytes or a pathlib.Path; a TVM module gives its text with .script()",
+            )
+        if len(content) > MAX_TEXT_SIZE:
+            raise self._too_long(f"{MAX_TEXT_SIZE // 2**20} MiB")
+        text = content if isinstance(content, str) else self._decoded(bytes(content))
+        for old, new in _REPLACEMENTS.items():
+            text = text.replace(old, new)
+        if text.count("\n") > MAX_LINES:
+            raise self._too_long(f"{MAX_LINES:,} lines")
+        self.text = text.rstrip("\x1a")  # DOS's end-of-file mark
+        if stray := re.search("[\0\ud800-\udfff]", self.text):
+            raise self.error_at(
+                stray.start(),
+                f"the character {stray[0]!r} cannot be part of a program",
+                "check that this is a text file, and pass its path or its bytes to have it decoded",
+            )
+        if re.fullmatch(r"[^\n()#=]{1,300}\.\w{1,8}", self.text) and self.file == "<text>":
+            raise self.error_at(
+                0, "this is a file's name, not a program", "pass pathlib.Path(name) to read a file"
+            )
+
+    def _too_long(self, limit: str) -> ParseError:
+        fix = "pass large arrays as arguments, and write long repetitions as loops"
+        return self.error_at(0, f"the text passes the limit of {limit}", fix, TextLimitError)
+
+    def _decoded(self, data: bytes) -> str:
+        readable = b""
+        for encoding in _likely_encodings(data):
+            try:
+                return data.decode(encoding)
+            except (LookupError, UnicodeError) as error:
+                readable = data[: getattr(error, "start", 0)]
+        self.text = readable.decode("latin-1")
+        raise self.error_at(
+            len(self.text), "these bytes are not text in a known encoding", "save the file as UTF-8"
+        )
+
+    def error_at(
+        self, offset: int, problem: str, fix: str, kind: type[ParseError] = ParseError
+    ) -> ParseError:
+        """An error at this character of the text."""
+        start = self.text.rfind("\n", 0, offset) + 1
+        left = max(start, offset - _EXCERPT_WIDTH * 2 // 3)
+        shown = self.text[left : left + _EXCERPT_WIDTH].partition("\n")[0]
+        shown = "".join(c if c.isprintable() else " " for c in shown)
+        error = kind(problem, fix)
+        error.line, error.column = self.text.count("\n", 0, offset) + 1, offset - start + 1
+        error.origin = Origin(self.file, error.line, shown.strip())
+        if shown.strip():
+            error.excerpt = f"    {shown}\n    {' ' * (offset - left)}^"
+        return error
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(MAX_TEXT_SIZE + 1)
+    except (OSError, ValueError) as error:
+        raise ArgumentError(
+            f"{path} cannot be read: {getattr(error, 'strerror', error)}", "check the path"
+        ) from None
+
+
+def _likely_encodings(data: bytes) -> list[str]:
+    for mark, encoding in _MARKS.items():
+        if data.startswith(mark):
+            return [encoding]
+    head = data[:4096]
+    even, odd = head[::2].count(0), head[1::2].count(0)
+    if max(even, odd) > len(head) // 16:  # in UTF-16, each ASCII character has a zero byte
+        return ["utf-16-le" if odd > even else "utf-16-be"]
+    declared = _DECLARED_ENCODING.match(head)
+    return ["utf-8", declared[1].decode() if declared else "cp1252"]
