@@ -33,13 +33,13 @@ def main() -> None:
         mg.explain(f, 2, 5).save_html(Path(folder, "explain.html"))
         run_demo(Path(folder, "explore.html"), open_browser=False)
         browser = playwright.chromium.launch(executable_path=chromium)
-        for name, step, width, height in [("explain", 9, 1100, 740), ("explore", 60, 1280, 860)]:
+        for name, step, width, height in [("explain", 9, 1100, 770), ("explore", 60, 1280, 950)]:
             size = {"width": width, "height": height}
             page = browser.new_page(viewport=size, device_scale_factor=1.5)
             page.goto(Path(folder, f"{name}.html").as_uri())
             page.get_by_role("slider").fill(str(step))
             page.get_by_role("slider").blur()
-            page.locator("main").screenshot(path=IMAGES / f"{name}.png")
+            page.screenshot(path=IMAGES / f"{name}.png")
         browser.close()
 
 

@@ -3,6 +3,7 @@
 python scripts/refresh_tutorials.py
 """
 
+import re
 from pathlib import Path
 
 import nbformat
@@ -10,6 +11,8 @@ from nbclient import NotebookClient
 
 TUTORIALS = Path(__file__).resolve().parent.parent / "tutorials"
 WIDGET = "application/vnd.jupyter.widget-view+json"
+#: Its timings change with every run.
+PROGRESS_BAR = re.compile(r"^\r?(fit|compiling): .*\n?", re.MULTILINE)
 
 
 def refreshed(path: Path) -> nbformat.NotebookNode:
@@ -20,18 +23,22 @@ def refreshed(path: Path) -> nbformat.NotebookNode:
     notebook.metadata.language_info = {"name": "python"}
     for cell in notebook.cells:
         if cell.cell_type == "code":
-            cell.outputs = [output for output in cell.outputs if _is_lasting(output)]
-            for output in cell.outputs:
-                if "text/html" in output.get("data", {}):  # it holds the same picture
-                    output.data.pop("image/svg+xml", None)
+            cell.outputs = list(filter(_is_lasting, map(_tidied, cell.outputs)))
     return notebook
 
 
+def _tidied(output: nbformat.NotebookNode) -> nbformat.NotebookNode:
+    if "text" in output:
+        output.text = PROGRESS_BAR.sub("", output.text)
+    elif "text/html" in output.get("data", {}):  # it holds the same picture
+        output.data.pop("image/svg+xml", None)
+    return output
+
+
 def _is_lasting(output: nbformat.NotebookNode) -> bool:
-    """A widget is dead without its kernel, and a progress bar's timings change with every run."""
-    data = output.get("data", {})
-    is_progress = "step/s" in output.get("text", "") + data.get("text/plain", "")
-    return WIDGET not in data and not is_progress
+    if "text" in output:
+        return bool(output.text.strip())
+    return WIDGET not in output.get("data", {})
 
 
 if __name__ == "__main__":

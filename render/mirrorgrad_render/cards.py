@@ -53,7 +53,7 @@ def _wrapped(line: Line) -> list[Line]:
     def cost(at: int) -> int:
         depth = sum(map(text[:at].count, "([")) - sum(map(text[:at].count, ")]"))
         longer = max(at, len(text) - at + 2)
-        return longer + 6 * depth + 100 * (longer > _MAX_LINE_CHARS)
+        return longer + 12 * depth + 100 * (longer > _MAX_LINE_CHARS)
 
     cut = min(breaks, key=cost)
     first, second = [], [Span("  ")]
@@ -137,7 +137,8 @@ class CardWriter:
         if "callee" in node.attrs and self.subject.values is not None:
             lines.append(_caption(role))
         if len(node.types) > 1 and self.subject.values is not None:
-            return lines + self._named_values(node.results)
+            results = sorted(node.results, key=lambda value: value not in self.equations.active)
+            return lines + self._named_values(results)
         slot = self._slot(self.subject.computed(Value(node.id)), "range")
         if slot is None:
             return [*lines, _caption(role, listed(list(map(show_type, node.types)), most=3))]

@@ -56,8 +56,9 @@ def compose(equations: Equations, fold_above: int, depth: int | None = None) -> 
 
 
 def _foremost(values: list[Value], equations: Equations) -> list[Value]:
-    """A folded card has little room, so it leaves out the likes of dropout's random key."""
-    return [value for value in values if is_float(equations.forward.type_of(value))] or values
+    """A folded card has little room, so it leaves out running means and random keys."""
+    floats = [value for value in values if is_float(equations.forward.type_of(value))]
+    return [value for value in values if value in equations.active] or floats or values
 
 
 def _links(equations: Equations, groups: Sequence[Group], owner: dict[int, int]) -> list[Link]:

@@ -17,6 +17,8 @@ from mirrorgrad.ir.op import CONST, PARAM
 _FLAT_ALLOWANCE = 3
 _MAX_CARDS = 300
 _MAX_BUNDLED = 4
+#: A module with more than this share of the ops is not folded: nothing would be left to see.
+_MAX_SHARE = 0.85
 
 
 class Group(NamedTuple):
@@ -51,10 +53,14 @@ def fold(function: Function, fold_above: int, depth: int | None = None) -> list[
         if is_source(node)
         and (function.literal(Value(node.id)) is None or Value(node.id) in function.results)
     ]
-    groups = _by_scope(ops, depth) if depth else [Group([node]) for node in ops]
-    depth = depth or deepest_scope(function)
-    while depth and len(groups) > fold_above:
-        groups, depth = _by_scope(ops, depth), depth - 1
+    groups = [Group([node]) for node in ops]
+    for level in range(deepest_scope(function), 0, -1):
+        if len(groups) <= fold_above and (depth is None or level < depth):
+            break
+        coarser = _by_scope(ops, level)
+        if any(len(group.nodes) > _MAX_SHARE * len(ops) for group in coarser):
+            break
+        groups = coarser
     most = min(fold_above * _FLAT_ALLOWANCE, _MAX_CARDS)
     if len(groups) > most:
         groups = _elided(groups, max(most // 15, 1))

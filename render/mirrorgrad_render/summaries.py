@@ -92,8 +92,8 @@ def show_array(value: Any) -> str:
 
     cells = [
         [
-            "⋮" if i is None else "…" if j is None else show_scalar(rows[i, j], 3)
-            for j in corners(rows.shape[1], 5)
+            ":" if i is None else "…" if j is None else show_scalar(rows[i, j], 3)
+            for j in corners(rows.shape[1], 4)
         ]
         for i in corners(rows.shape[0], 4)
     ]

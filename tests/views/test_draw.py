@@ -252,6 +252,11 @@ def test_modules_fold_by_scope_unless_asked_not_to():
     assert "folded" not in text(mg.draw(model, x, fold_above=50))
 
 
+def test_a_module_that_holds_every_op_is_not_folded_away():
+    model = nn.Sequential(nn.Sequential(*(nn.Tanh() for _ in range(45)), nn.Linear(5, 5)))
+    assert text(mg.draw(model, np.ones(5, "float32"))).count("tanh(") == 45
+
+
 def test_a_module_and_a_function_that_uses_it_show_its_parameters_gradients():
     model, x = nn.Linear(5, 2), np.arange(15, dtype="float32").reshape(3, 5)
     expected = np.linalg.norm(np.ones((2, 3)) @ x)

@@ -2,6 +2,8 @@
 
 import inspect
 import re
+import shutil
+from pathlib import Path
 
 import nbformat
 import numpy as np
@@ -72,3 +74,12 @@ def test_sliders_change_the_numbers_on_their_own_graph(lab, page, trainer):
     expect(first).to_have_css("background-color", "rgb(255, 255, 255)")
     page.emulate_media(color_scheme="dark")
     expect(first).to_have_css("background-color", "rgb(21, 23, 27)", timeout=SLOW)
+
+
+def test_a_reopened_tutorial_shows_its_pictures(lab, page):
+    tutorial = Path(__file__).resolve().parents[2] / "tutorials" / "01-backpropagation.ipynb"
+    shutil.copy(tutorial, lab.folder)
+    page.goto(f"{lab.url}doc/tree/{tutorial.name}?token={lab.token}")
+    images = page.locator(".jp-OutputArea img:visible")
+    expect(images).to_have_count(3, timeout=SLOW)
+    assert images.first.evaluate("image => image.decode().then(() => image.naturalWidth)") > 500

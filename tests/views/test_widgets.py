@@ -1,5 +1,7 @@
 """The widgets' state, with no browser."""
 
+import re
+
 import ipywidgets
 import numpy as np
 import pytest
@@ -59,7 +61,7 @@ def test_the_op_where_a_nan_starts_is_named_even_inside_a_fold():
 def test_arrays_are_previewed_by_their_corners():
     done = mg.explain(lambda x: np.sum(x * x) / 2, np.arange(60.0).reshape(6, 10)).steps[-1]
     rows = [row.split() for row in done["arrays"][0]["text"].splitlines()]
-    assert (rows[0], rows[-1]) == (["0", "1", "2", "…", "9"], ["50", "51", "52", "…", "59"])
+    assert (rows[0], rows[-1]) == (["0", "1", "…", "9"], ["50", "51", "…", "59"])
 
 
 def test_the_static_picture_is_displayed_before_the_widget(monkeypatch):
@@ -98,8 +100,30 @@ def test_a_diverging_run_shows_where_it_broke(tmp_path):
     fault = view.canvas.content["charts"][0]["fault"]
     assert fault == np.flatnonzero(~np.isfinite(run.losses))[0]
     view.slider.value = fault
-    assert view.canvas.frame["faulty"] and not view.canvas.error
+    assert view.canvas.frame["fault"]["text"].endswith("square(t1)") and not view.canvas.error
     assert view.save_html(tmp_path / "run.html").exists()
+
+
+class Masked(mg.nn.Linear):
+    def forward(self, x):
+        scores = super().forward(x) + np.array([0, 0, -np.inf], "float32")
+        return mg.nn.functional.softmax(scores, axis=1)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("loss", "blamed"),
+    [
+        (lambda p, y: np.sum(p * y), None),
+        (lambda p, y: np.sum(np.log(p - 2) * y), r"starts at \w+ = log"),
+        (lambda p, y: np.sum(np.sqrt(p) * y), r"in the adjoint of \w+ = sqrt"),
+    ],
+)
+def test_a_masks_own_inf_is_not_blamed(loss, blamed):
+    trainer = mg.Trainer(Masked(2, 3), loss, mg.optim.SGD(lr=0.1), executor="interpreter")
+    frame = mg.explore(trainer.fit(np.ones((4, 2)), np.ones((4, 3)))).canvas.frame
+    assert frame["faulty"]
+    assert re.search(blamed, frame["fault"]["text"]) if blamed else frame["fault"] is None
 
 
 def test_thinning_a_long_curve_keeps_its_spike():

@@ -15,8 +15,6 @@ from mirrorgrad.errors import ArgumentError, MirrorgradError
 from mirrorgrad.nn.randomness import seed
 from mirrorgrad.train.trainer import Trainer
 
-EPOCHS = 30
-
 
 class MissingPackageError(MirrorgradError, ImportError):
     """An optional dependency is not installed."""
@@ -54,8 +52,8 @@ def run_demo(output: Path, open_browser: bool) -> None:
     x_train, x_test, y_train, y_test = split_digits()
     print(f"Training on {len(x_train):,} handwritten digits, on Numba kernels.", flush=True)
     seed(0)
-    trainer = Trainer(Digits(), nn.CrossEntropyLoss(), optim.Adam(lr=5e-3), executor="numba")
-    run = trainer.fit(x_train, y_train, epochs=EPOCHS, batch_size=64)
+    trainer = Trainer(Digits(), nn.CrossEntropyLoss(), optim.Adam(lr=0.01), executor="numba")
+    run = trainer.fit(x_train, y_train, epochs=20, batch_size=90)
     right = int(np.sum(trainer.predict(x_test).argmax(axis=1) == y_test))
     accuracy = right / len(y_test)
     print(f"Held-out accuracy: {accuracy:.1%} ({right} of {len(y_test)} digits)", flush=True)

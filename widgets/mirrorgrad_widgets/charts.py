@@ -19,9 +19,10 @@ def chart_of(title: str, series: Mapping[str, np.ndarray]) -> dict[str, Any]:
         names = [names[at] for at in np.linspace(0, len(names) - 1, _MAX_SERIES, dtype=int)]
     curves = {name: np.asarray(series[name], dtype=float) for name in names}
     finite = np.concatenate([curve[np.isfinite(curve)] for curve in curves.values()] or [[]])
+    positive = finite[finite > 0]
     return {
         "title": title,
-        "log": bool(finite.size and 0 < finite.min() < finite.max() / 30),
+        "log": bool(positive.size and finite.min() >= 0 and positive.min() < positive.max() / 30),
         "fault": first_fault(*series.values()),
         "series": [{"name": name, "points": _points(curve)} for name, curve in curves.items()],
     }

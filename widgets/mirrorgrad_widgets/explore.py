@@ -10,9 +10,10 @@ import numpy as np
 
 from mirrorgrad.errors import ArgumentError, StructureError
 from mirrorgrad.ir.function import Function
-from mirrorgrad.train.run import Run
+from mirrorgrad.train.run import Run, Step
 from mirrorgrad.train.trainer import Trainer
 from mirrorgrad_render import Picture, picture_of, subject_of
+from mirrorgrad_render.scene import Reading, Scene, Side, card_key
 from mirrorgrad_render.summaries import show_scalar
 from mirrorgrad_widgets.charts import chart_of, first_fault
 from mirrorgrad_widgets.view import Frame, View
@@ -47,9 +48,16 @@ class Explorer(View):
             picture = picture_of(subject_of(step), self._fold_above, roomy=True)
             self._pictures.append((function, picture))
         at = next(at for at, (known, _) in enumerate(self._pictures) if known is function)
-        reading = self._pictures[at][1].scene.read(step.values)
+        scene = self._pictures[at][1].scene
+        reading = scene.read(step.values)
         summary = f"Iteration {index:,}: loss {show_scalar(step.loss)}"
-        return {"index": index, "picture": at, "summary": summary, **reading._asdict()}
+        return {
+            "index": index,
+            "picture": at,
+            "summary": summary,
+            "fault": _fault_in(scene, reading, step),
+            **reading._asdict(),
+        }
 
     def _send_pictures(self) -> None:
         self.canvas.pictures = [picture.svg for _, picture in self._pictures]
@@ -79,6 +87,26 @@ class Explorer(View):
             f"{count:,} iterations. In a notebook, mg.explore(run) reaches them all."
         )
         return frames, note if len(frames) < count else ""
+
+
+def _fault_in(scene: Scene, reading: Reading, step: Step) -> dict[str, str] | None:
+    """Where a loss or gradient that is NaN or inf comes from. A mask's harmless -inf is neither."""
+    side: Side = "adjoint" if np.isfinite(step.loss) else "forward"
+    if side == "adjoint" and np.isfinite([*step.gradient_norms.values()]).all():
+        return None
+    faulty = {at for at in range(len(scene.twins)) if card_key(side, at) in reading.faulty}
+    if not faulty:
+        return None
+    start = max(faulty)  # the last op: the first of the backward pass, or the loss itself
+    if side == "forward":
+        chain = {start}
+        for link in sorted(scene.links, key=lambda link: -link.target):
+            if link.target in chain and link.source in faulty:
+                chain.add(link.source)
+        start = min(chain)
+    name = "".join(span.text for span in scene.twins[start].forward.lines[0]).rstrip(" =")
+    where = "at" if side == "forward" else "in the adjoint of"
+    return {"card": card_key(side, start), "text": f"NaN or inf starts {where} {name}"}
 
 
 def _run_of(given: Any) -> Run:

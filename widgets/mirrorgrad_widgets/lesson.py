@@ -169,6 +169,7 @@ class _Lesson:
 
     def _term(self, term: Term) -> Row:
         equations, user = self.equations, self.equations.targets(term.user)
+        user = f"({user})" if len(term.user.types) > 1 else user
         rule = equations.rule(term)
         symbols = "".join(span.text for span in rule[0]) if rule else equations.stand_in(term.user)
         result = self._written(term.value)

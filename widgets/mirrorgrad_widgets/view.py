@@ -18,7 +18,7 @@ from mirrorgrad_render.picture import write_file
 from mirrorgrad_widgets.assets import asset, script
 from mirrorgrad_widgets.page import write_page
 
-#: The numbers for one position of the slider: `index`, `picture`, `texts`, `faulty`, `summary`.
+#: The numbers for one position of the slider: `index`, `picture`, `texts`, `faulty`, and so on.
 Frame: TypeAlias = dict[str, Any]
 
 

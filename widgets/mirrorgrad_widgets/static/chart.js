@@ -21,12 +21,18 @@ function ticks(low, high, count, smallest = 0) {
 }
 
 export function createChart({ title, log, fault, series }, last, onPick) {
-  const scaled = log ? Math.log10 : (value) => value;
-  const heights = series.flatMap(({ points }) => points.map(([, value]) => scaled(value)));
+  const values = series.flatMap(({ points }) => points.map(([, value]) => value));
+  const heights = log ? values.filter(Boolean).map(Math.log10) : values;
   let [low, high] = heights.length ? [Math.min(...heights), Math.max(...heights)] : [0, 1];
   if (low === high) [low, high] = [low - (Math.abs(low) || 1), high + (Math.abs(high) || 1)];
+  // A log scale has no zero, but a gradient that has died must show: it gets a line of its own.
+  const hasZero = log && values.includes(0);
+  const foot = hasZero ? low - (high - low) / 5 : low;
+  const scaled = (value) => (log ? Math.max(Math.log10(value), foot) : value);
+  const levels = ticks(low, high, 4, log ? 1 : 0).map((tick) => [tick, log ? 10 ** tick : tick]);
+  if (hasZero) levels.push([foot, 0]);
   const x = (index) => LEFT + ((RIGHT - LEFT) * index) / Math.max(last, 1);
-  const y = (height) => BOTTOM - (BOTTOM - TOP) * ((height - low) / (high - low));
+  const y = (height) => BOTTOM - (BOTTOM - TOP) * ((height - foot) / (high - foot));
 
   const rule = (name, index) =>
     svg("line", { class: name, x1: x(index), x2: x(index), y1: TOP, y2: BOTTOM });
@@ -34,9 +40,9 @@ export function createChart({ title, log, fault, series }, last, onPick) {
   const plot = svg(
     "svg",
     { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": `${title} by iteration` },
-    ...ticks(low, high, 4, log ? 1 : 0).flatMap((tick) => [
+    ...levels.flatMap(([tick, value]) => [
       svg("line", { class: "mg-grid", x1: LEFT, x2: RIGHT, y1: y(tick), y2: y(tick) }),
-      svg("text", { x: LEFT - 6, y: y(tick) + 4, "text-anchor": "end" }, tickText(log ? 10 ** tick : tick)),
+      svg("text", { x: LEFT - 6, y: y(tick) + 4, "text-anchor": "end" }, tickText(value)),
     ]),
     ...ticks(0, last, 6, 1).map((tick) =>
       svg("text", { x: x(tick), y: HEIGHT - 4, "text-anchor": "middle" }, tick),

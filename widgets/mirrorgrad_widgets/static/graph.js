@@ -7,10 +7,12 @@ const ZOOM_STEP = 1.2;
 
 const twinOf = (key) => (key[0] === "f" ? "a" : "f") + key.slice(1);
 
-export function createGraph(onPick) {
+export function createGraph(onPick, hint) {
   const scroller = html("div", { class: "mg-scroller" });
   let source = null;
   let zoom = 1;
+  // At first a wide picture scrolls, to stay readable. "Fit" shrinks it as far as it takes.
+  let smallest = SMALLEST_FIT;
   let cards = new Map();
   let arrows = [];
   let slots = [];
@@ -19,7 +21,7 @@ export function createGraph(onPick) {
     zoom = Math.min(Math.max(value, 0.25), 4);
     const picture = scroller.firstElementChild;
     const width = picture.viewBox.baseVal.width * zoom;
-    picture.style.width = `clamp(${width * SMALLEST_FIT}px, ${zoom * 100}%, ${width * LARGEST_FIT}px)`;
+    picture.style.width = `clamp(${width * smallest}px, ${zoom * 100}%, ${width * LARGEST_FIT}px)`;
   }
 
   function show(markup) {
@@ -85,9 +87,13 @@ export function createGraph(onPick) {
   const tools = html(
     "div",
     { class: "mg-tools" },
+    html("span", {}, `${hint} Then ← and → move the slider.`),
     button("−", "Zoom out", () => setZoom(zoom / ZOOM_STEP)),
     button("+", "Zoom in", () => setZoom(zoom * ZOOM_STEP)),
-    button("Fit", "Fit the width", () => setZoom(1)),
+    button("Fit", "Fit the width", () => {
+      smallest = 0;
+      setZoom(1);
+    }),
   );
   const element = html("div", { class: "mg-graph" }, scroller, tools);
   return { element, show, paint, select, scrollTo, has: (key) => cards.has(key) };

@@ -43,7 +43,7 @@ export function createLesson(steps) {
 
   // One height for every step, so that the picture below stays still.
   const lines = ({ rows, arrays }) =>
-    arrays.length ? Math.min(rows.length, 2) + 3.4 : Math.min(rows.length, 4);
+    arrays.length ? Math.min(rows.length, 3) + 3 : Math.min(rows.length, 4);
   const height = 50 + 26 * Math.max(3.8, ...steps.map(lines));
   source.hidden = !steps.some((step) => step.source);
 

@@ -10,7 +10,10 @@ export function mount(model, host) {
   const content = model.get("content");
   const lesson = content.steps && createLesson(content.steps);
   const charts = (content.charts ?? []).map((chart) => createChart(chart, content.last, goTo));
-  const graph = createGraph(pick);
+  const graph = createGraph(
+    pick,
+    lesson ? "Click a card to go to its step." : "Click a card to light what its adjoint uses.",
+  );
   const error = html("div", { class: "mg-error", role: "alert" });
   const summary = html("div", { class: "mg-summary" });
   const root = html(
@@ -48,7 +51,8 @@ export function mount(model, host) {
     }
     for (const chart of charts) chart.show(index);
     graph.paint(frame);
-    summary.textContent = frame.summary;
+    summary.replaceChildren(frame.summary, html("span", { class: "mg-warning" }, frame.fault?.text));
+    graph.scrollTo(frame.fault?.card);
     // Until the kernel answers, the numbers are another iteration's, and must not pass for these.
     root.classList.toggle("mg-stale", frame.index !== index);
   }
