@@ -12,6 +12,7 @@ import pytest
 import mirrorgrad as mg
 from mirrorgrad.errors import ParseError, TextLimitError
 from mirrorgrad.ir import source
+from mirrorgrad.ir.op import OPS
 from mirrorgrad.ir.tree import flatten
 from mirrorgrad.ir.types import bind_sizes
 from mirrorgrad.ir.verifier import verify
@@ -188,9 +189,29 @@ def test_long_functions_and_long_chains_of_calls():
 
 
 TOKEN = re.compile(r"""'[^'\n]*'|"[^"\n]*"|\w+|\S""")
-STRANGERS = (
-    "-1 0 1 2 1.5 None True () (0,) [] {} '' n f32 i64 Tape nan 99999999999999999999".split()
-)
+STRANGERS = [
+    "-1", "0", "1", "2", "1.5", "None", "True", "()", "(0,)", "[]", "{}", "''", "n", "f32", "i64",
+    "Tape", "nan", "9" * 20,
+]  # fmt: skip
+    "-1",
+    "0",
+    "1",
+    "2",
+    "1.5",
+    "None",
+    "True",
+    "()",
+    "(0,)",
+    "[]",
+    "{}",
+    "''",
+    "n",
+    "f32",
+    "i64",
+    "Tape",
+    "nan",
+    "99999999999999999999",
+]
 
 
 def mutations(text, count):
@@ -219,7 +240,7 @@ def test_a_mutated_text_is_refused_or_is_a_sound_program(file):
 def test_mutated_attributes_never_make_an_op_break_its_type():
     """Compiled kernels trust types, so whatever is accepted must compute the type it states."""
     ran = 0
-    for op in list(mg.ir.op.OPS.values()):
+    for op in list(OPS.values()):
         for sample in [sample for sample in getattr(op, "samples", ()) if sample.attrs][-1:]:
             types = [mg.TensorType(each.shape, each.dtype or "float32") for each in sample.operands]
             text = str(mg.trace(lambda *xs, op=op, attrs=sample.attrs: op(*xs, **attrs), *types))

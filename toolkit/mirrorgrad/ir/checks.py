@@ -127,7 +127,7 @@ _ATTRIBUTES: dict[str, dict[str, Kind]] = {
     "conv2d": _CONVOLVING,
     "conv_transpose2d": {**_CONVOLVING, "image": IMAGE},
     "conv2d_weight": {**_CONVOLVING, "size": WINDOW},
-    "normalize": {"axis": AXES, "eps": NUMBER},
+    "normalize batch_normalize": {"axis": AXES, "eps": NUMBER},
     "attention": {"scale": NUMBER, "causal": FLAG},
     "dropout": {"scale": NUMBER},
     "nll_loss cross_entropy": _LABELLED,

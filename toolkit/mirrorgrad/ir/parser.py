@@ -77,11 +77,12 @@ def _read_header(span: Span, literals: Literals) -> dict[str, Any]:
             raise span.error(None, "the header takes only format, entry and attrs", fix)
     if "format" in fields:
         _check_version(span, literals.attribute(fields["format"]))
-    header = {}
+    header: dict[str, Any] = {}
     for name, node in fields.items():
         value = header[name] = literals.attribute(node)
         kind = {"format": int, "entry": str, "attrs": dict}.get(name)
-        if type(value) is not kind or (kind is dict and not all(type(k) is str for k in value)):
+        keys = list(value) if isinstance(value, dict) else []
+        if type(value) is not kind or not all(isinstance(key, str) for key in keys):
             raise span.error(node, f"the header cannot have this {name}", fix)
     return header
 

@@ -40,7 +40,7 @@ def print_program(program: Program, brief: bool = False) -> str:
 def print_function(function: Function, brief: bool = False) -> str:
     arguments = function.arguments
     nested = {i: a.name for i, a in enumerate(arguments) if a.tree.kind != "leaf"}
-    wanted = {**function.names, **nested}
+    wanted: dict[Any, str] = dict([*function.names.items(), *nested.items()])
     names = distinct_names({key: identifier(name) for key, name in wanted.items()})
 
     def operand(value: Value) -> str:

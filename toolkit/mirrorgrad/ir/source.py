@@ -38,7 +38,7 @@ class Source:
         if not isinstance(content, str | bytes | bytearray):
             raise StructureError(
                 f"expected a program's text, but got a {type(given).__name__}",
-                "pass a string, bytes or a pathlib.Path; a TVM module gives its text with .script()",
+                "pass a string, bytes or a pathlib.Path; for a TVM module, pass mod.script()",
             )
         if len(content) > MAX_TEXT_SIZE:
             raise self._too_long(f"{MAX_TEXT_SIZE // 2**20} MiB")

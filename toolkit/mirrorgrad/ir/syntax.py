@@ -117,7 +117,7 @@ _SPLIT = "split it into several statements"
 
 
 def statements(source: Source) -> Iterator[Span]:
-    """Each logical line, without indentation and comment, once it is known to be within the limits."""
+    """Each logical line, without indentation and comment, once it is found within the limits."""
     text = source.text
     start, line, marks, last_string = 0, 1, 0, -1
     # `depth` is an upper bound on the depth of the syntax tree. A comma takes it back to `floor`.

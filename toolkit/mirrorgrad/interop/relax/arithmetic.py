@@ -47,7 +47,7 @@ def _alike(*operands: Operand) -> list[Tensor]:
     return [as_tensor(operand, one_dtype(*tensors)) for operand in operands]
 
 
-def _unary(op: Any, floats_only: bool) -> Callable[..., Tensor]:
+def _unary(op: Any, floats_only: bool = False) -> Callable[..., Tensor]:
     def apply(x: Tensor) -> Tensor:
         if floats_only:
             require_floats(x.type)
@@ -81,9 +81,8 @@ _FAMILIES: dict[str, Callable[[Any], Callable[..., Tensor]]] = {
     "acos acosh asin asinh atan atanh cos cosh erf exp log rsqrt sigmoid sin sinh sqrt tan tanh": (
         functools.partial(_unary, floats_only=True)
     ),
-    "abs bitwise_not ceil floor isfinite isinf isnan logical_not negative round sign square trunc": (
-        functools.partial(_unary, floats_only=False)
-    ),
+    "abs ceil floor negative round sign square trunc": _unary,
+    "bitwise_not logical_not isfinite isinf isnan": _unary,
     "add subtract multiply floor_divide floor_mod power maximum minimum atan2 log_add_exp": _binary,
     "equal not_equal less less_equal greater greater_equal right_shift": _binary,
     "logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor": _binary,

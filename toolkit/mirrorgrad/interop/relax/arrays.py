@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ from mirrorgrad.ops.elementwise import cast
 from mirrorgrad.ops.typing_rules import axes_in_order, one_axis, require, require_shape
 from mirrorgrad.trace.recorder import traced
 from mirrorgrad.trace.tracer import Tracer
-from mirrorgrad.transforms.arrays import scatter_add
+from mirrorgrad.transforms.derivatives import vjp
 
 _MAX_SECTIONS = 10_000
 _ENDLESS = 2**31 - 1  # importers write this, or the largest int64, for "to the end"
@@ -242,12 +243,20 @@ def take(x: Tensor, indices: Tensor | Dim, axis: int | None = None, mode: str = 
     return np.where(found, taken, as_tensor(math.nan, x.dtype))
 
 
+def pulled_back(forward: Callable[[Tensor], Tensor], x: Tensor, output_grad: Tensor) -> Tensor:
+    """TVM's `R.grad.*_backward` ops are the gradients of their forward ops."""
+    output, pullback = vjp(forward, x)
+    one_dtype(output, output_grad)
+    require_shape(output_grad.type, output.shape, "output_grad")
+    return pullback(output_grad)[0]
+
+
 @relax_op("grad.take_backward")
 def take_backward(
-    output_grad: Tensor, x: Tensor, indices: Tensor, axis: int | None = None
+    output_grad: Tensor, x: Tensor, indices: Tensor, axis: int | None = None, mode: str = "fast"
 ) -> Tensor:
-    require_shape(output_grad.type, take(x, indices, axis).shape, "output_grad")
-    return scatter_add(zeros_like(x), indices, output_grad, axis or 0)
+    mode = mode or "fast"  # TVM prints an empty one
+    return pulled_back(lambda data: take(data, indices, axis, mode), x, output_grad)
 
 
 @relax_op("gather_elements")

@@ -6,7 +6,7 @@ from typing import Any
 
 from mirrorgrad.errors import ArgumentError, UnsupportedError
 from mirrorgrad.interop.relax.arithmetic import in_out_dtype
-from mirrorgrad.interop.relax.networks import pulled_back
+from mirrorgrad.interop.relax.arrays import pulled_back
 from mirrorgrad.interop.relax.registry import Dim, DType, Ints, Tensor, relax_op
 from mirrorgrad.ops import convolution, windows
 from mirrorgrad.ops.shapes import full, transposed
@@ -155,9 +155,9 @@ def _register_pool(name: str, average: bool) -> None:
 
     @relax_op(f"grad.{name}_backward")
     def backward(
-        output_grad: Tensor, data: Tensor, pool_size: Ints = 1, strides: Ints = 1, padding: Ints = 0,
-        dilation: Ints = 1, ceil_mode: bool = False, count_include_pad: bool = False,
-        layout: str = "NCHW", out_layout: str | None = None,
+        output_grad: Tensor, data: Tensor, pool_size: Ints = 1, strides: Ints = 1,
+        padding: Ints = 0, dilation: Ints = 1, ceil_mode: bool = False,
+        count_include_pad: bool = False, layout: str = "NCHW", out_layout: str | None = None,
     ) -> Tensor:  # fmt: skip
         how = pool_size, strides, padding, dilation, ceil_mode, count_include_pad
         return pulled_back(lambda x: forward(x, *how, layout, out_layout), data, output_grad)

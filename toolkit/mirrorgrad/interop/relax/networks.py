@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mirrorgrad.interop.relax.arithmetic import as_tensor
-from mirrorgrad.interop.relax.arrays import ones_like
+from mirrorgrad.interop.relax.arrays import ones_like, pulled_back
 from mirrorgrad.interop.relax.registry import Ints, Tensor, Tensors, choice, one_dtype, relax_op
 from mirrorgrad.ops import activations, layers, losses
 from mirrorgrad.ops.arithmetic import rsqrt
@@ -21,7 +21,6 @@ from mirrorgrad.ops.typing_rules import (
     require_shape,
     some_axes,
 )
-from mirrorgrad.transforms.derivatives import vjp
 
 
 def _activation(op: Any) -> Callable[..., Tensor]:
@@ -140,7 +139,7 @@ def batch_norm(
     variance = _spread(moving_var, data, channel, "moving_var")
     if training:
         others = tuple(at for at in range(data.ndim) if at not in channel)
-        normal = layers.normalize(data, axis=others, eps=epsilon)
+        normal = layers.batch_normalize(data, axis=others, eps=epsilon)
         moving_mean = (1 - momentum) * moving_mean + momentum * np.mean(data, others)
         moving_var = (1 - momentum) * moving_var + momentum * np.var(data, others)
     else:
@@ -165,14 +164,6 @@ def nll_loss(
     scores = np.moveaxis(predictions, 1, -1) if predictions.ndim > 2 else predictions
     given = [] if weights is None else [weights]
     return losses.nll_loss(scores, targets, *given, reduction=reduction, ignore=ignore_index)
-
-
-def pulled_back(forward: Callable[[Tensor], Tensor], x: Tensor, output_grad: Tensor) -> Tensor:
-    """TVM's `R.grad.*_backward` ops are the gradients of their forward ops."""
-    output, pullback = vjp(forward, x)
-    one_dtype(output, output_grad)
-    require_shape(output_grad.type, output.shape, "output_grad")
-    return pullback(output_grad)[0]
 
 
 @relax_op("grad.nll_loss_backward")
