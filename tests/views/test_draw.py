@@ -54,6 +54,16 @@ def test_every_formula_evaluates_to_the_number_that_the_program_computed(f, tidy
         )
 
 
+def test_a_formula_on_arrays_can_be_copied_into_numpy():
+    x, weights = np.arange(9.0).reshape(3, 3) ** 0.5, np.eye(3)
+    picture = mg.draw(lambda x: np.sum(nn.functional.softmax(x, axis=1) * weights), x)
+    equations = picture.equations
+    (term,) = equations.terms_to[equations.forward.params[0]]
+    written = "".join(span.text for span in equations.rule(term)[0])
+    known = {"sum": np.sum, "t1": nn.functional.softmax(x, axis=1), "d_t1": weights}
+    np.testing.assert_allclose(eval(written, known), equations.subject.values[term.value])
+
+
 def test_a_seed_merged_with_a_rules_own_one_is_not_misnamed():
     program = passes.cse(passes.gradient(mg.trace(lambda x: np.tanh(x), 0.5)))
     assert not re.search(r"\(d_\w+ - ", text(mg.draw(program)))

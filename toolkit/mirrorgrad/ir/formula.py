@@ -97,6 +97,8 @@ def _combine(node: Node, operands: list[tuple[str, int]], function: Function) ->
             for atom, (bare, _) in zip(atoms, operands):  # an argument needs no brackets
                 for left, right in itertools.product(("(", ", "), (")", ",")):
                     text = text.replace(left + atom + right, left + bare + right)
+            if node.attrs.get("keepdims") and "axis" in node.attrs and node.types[0].size != 1:
+                text = f"{text[:-1]}, keepdims=True)"  # or a copy would broadcast wrongly
             return text, _ATOM
     texts = [text for text, _ in operands]
     if len(texts) > _MAX_OPERANDS:

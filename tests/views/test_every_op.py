@@ -1,0 +1,37 @@
+"""Every op can be put on a card, and its card shows the gradient that `grad` gives."""
+
+import numpy as np
+import pytest
+
+import mirrorgrad as mg
+from mirrorgrad.ir.op import OPS
+from mirrorgrad.ir.types import bind_sizes
+from mirrorgrad_render import subject_of
+from mirrorgrad_render.composing import compose
+from mirrorgrad_render.equations import Equations
+
+SAMPLED = sorted(name for name, op in OPS.items() if getattr(op, "samples", None))
+
+
+@pytest.mark.parametrize("name", SAMPLED)
+def test_its_card_holds_the_real_gradient(name):
+    op, rng = OPS[name], np.random.default_rng(0)
+    sample = op.samples[0]
+    attrs = {key: bind_sizes(value, {"n": 4}) for key, value in sample.attrs.items()}
+    args = [
+        rng.uniform(x.low, x.high, [4 if n == "n" else n for n in x.shape]).astype(x.dtype or float)
+        for x in sample.operands
+    ]
+
+    def f(*operands):
+        return np.sum(np.sin(op(*operands, **attrs) * np.float64(1)))
+
+    subject = subject_of(f, args)
+    scene = compose(Equations(subject), 40)
+    assert all(scene.read(subject.values).texts)
+    for at, (param, arg) in enumerate(zip(subject.forward.params, args)):
+        if arg.dtype.kind == "f":
+            card = next(twin.adjoint for twin in scene.twins if param.node in twin.nodes)
+            slots = [span.slot for line in card.lines for span in line if span.slot is not None]
+            shown = 0 if card.kind == "ghost" else subject.values[scene.slots[slots[0]].value]
+            np.testing.assert_allclose(shown, mg.grad(f, at)(*args))
