@@ -5,8 +5,10 @@
 """
 
 from mirrorgrad import nn, optim, passes
+from mirrorgrad.debug.profiling import profile
 from mirrorgrad.display import draw, explain, explore
 from mirrorgrad.errors import MirrorgradError
+from mirrorgrad.interop.relax import from_relax
 from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.parser import parse
 from mirrorgrad.ir.program import Program
@@ -16,6 +18,7 @@ from mirrorgrad.runtime.executors import run
 from mirrorgrad.trace.references import ref
 from mirrorgrad.train.run import Run
 from mirrorgrad.train.trainer import Trainer
+from mirrorgrad.train.weights import load_weights, save_weights
 from mirrorgrad.transforms import cond, scan, while_loop
 from mirrorgrad.transforms.arrays import (
     collapse_sum_like,
@@ -35,3 +38,12 @@ from mirrorgrad.transforms.staging import trace
 from mirrorgrad.transforms.user_ops import define_op
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "Function", "MirrorgradError", "Program", "Run", "TensorType", "Trainer", "checkpoint",
+    "collapse_sum_like", "collapse_sum_to", "cond", "custom_vjp", "define_op", "draw", "erf",
+    "explain", "explore", "from_relax", "function", "gather_nd", "grad", "hessian", "jacobian",
+    "jit", "jvp", "load_weights", "logsumexp", "nn", "one_hot", "optim", "parse", "passes",
+    "profile", "ref", "reshape_like", "rsqrt", "run", "save_weights", "scan", "scatter_add", "seed",
+    "shape_of", "stop_gradient", "trace", "value_and_grad", "vjp", "while_loop",
+]  # fmt: skip

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Self
+import importlib
+from typing import Any, Self
 
 from mirrorgrad.origin import Origin, origin_of, user_frame
 
@@ -108,3 +109,14 @@ class TextLimitError(ParseError, LimitError):
 
 class UnsupportedTextError(ParseError, UnsupportedError):
     """A program's text uses something that Mirrorgrad does not cover."""
+
+
+class MissingExtraError(MirrorgradError, ImportError):
+    """An optional library is not installed."""
+
+
+def optional_module(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise MissingExtraError(f"this needs {name}", f"pip install {name}") from None

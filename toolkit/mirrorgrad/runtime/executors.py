@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,16 @@ import numpy as np
 from mirrorgrad.errors import ArgumentError, StructureError
 from mirrorgrad.ir.program import Program
 from mirrorgrad.runtime.arguments import bind_arguments, owned
-from mirrorgrad.runtime.frames import Driver
+from mirrorgrad.runtime.frames import Driver, Sizes
 from mirrorgrad.runtime.interpreter import interpreter
 from mirrorgrad.trace.recorder import active_trace, contains_traced
 from mirrorgrad.trace.subroutine import inline_program
 
 EXECUTORS = ("interpreter", "numba")
 _SIZES_KEPT = 8
+
+#: For some matrix products, the variant to use in place of the one that the cost model prefers.
+Choices = Mapping[Any, Any]
 
 
 def check_executor(executor: str) -> str:
@@ -26,18 +29,19 @@ def check_executor(executor: str) -> str:
     return executor
 
 
-def _drivers(program: Program, entry: str, executor: str) -> Callable[..., Driver]:
-    """From sizes, as (name, number) pairs, to the driver for them."""
+def _driver(program: Program, entry: str, executor: str, sizes: Sizes, choices: Choices) -> Driver:
     if (entry, executor) not in program.derived:
+        make: Callable[[Sizes, Choices], Driver]
         if check_executor(executor) == "numba":
             from mirrorgrad.runtime.compiler import CompiledProgram  # Numba is slow to import
 
             make = CompiledProgram(program, entry).driver
         else:
-            make = functools.partial(interpreter, dict(program).__getitem__)
-        cached = functools.lru_cache(_SIZES_KEPT)(lambda *sizes: make(dict(sizes)))
+            find = dict(program).__getitem__
+            make = lambda sizes, _: interpreter(find, sizes)  # noqa: E731
+        cached = functools.lru_cache(_SIZES_KEPT)(lambda *tables: make(*map(dict, tables)))
         program.derived[entry, executor] = cached
-    return program.derived[entry, executor]
+    return program.derived[entry, executor](tuple(sizes.items()), tuple(choices.items()))
 
 
 def run(
@@ -57,12 +61,16 @@ def run(
         return inline_program(program, args, entry)
     function = program[entry or program.entry]
     arrays, sizes = bind_arguments(function, args)
-    driver = _drivers(program, function.name, executor)(*sizes.items())
+    driver = _driver(program, function.name, executor, sizes, {})
     return function.result_tree.build(map(owned, driver.call(function.name, arrays)))
 
 
 def in_place(
-    program: Program, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], executor: str
+    program: Program,
+    inputs: Sequence[np.ndarray],
+    outputs: Sequence[np.ndarray],
+    executor: str,
+    choices: Choices,
 ) -> Callable[[], None]:
     """A function that runs the program on these flat arrays, and writes its results to those.
 
@@ -71,7 +79,7 @@ def in_place(
     function = program[program.entry]
     arrays, sizes = bind_arguments(function, inputs)
     assert all(array is given for array, given in zip(arrays, inputs)), "no conversion is needed"
-    driver = _drivers(program, function.name, executor)(*sizes.items())
+    driver = _driver(program, function.name, executor, sizes, choices)
     if (pinned := driver.pinned(function.name, inputs, outputs)) is not None:
         return pinned
 

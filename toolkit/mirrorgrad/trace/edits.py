@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
 
 
 class _Edits:
@@ -22,7 +24,16 @@ EDITS = _Edits()
 class Watched:
     """Base of objects whose public attributes end up in a trace."""
 
+    _is_watched = False
+
     def __setattr__(self, name: str, value: Any) -> None:
-        if not name.startswith("_"):
+        if self._is_watched and not name.startswith("_"):
             EDITS.note(setting=True)
         object.__setattr__(self, name, value)
+
+
+def watch(item: _T) -> _T:
+    """From now on, count a change to it as an edit. Merely building new layers is none."""
+    if isinstance(item, Watched):
+        item._is_watched = True
+    return item

@@ -90,17 +90,18 @@ def check_count(name: str, count: Any, least: int = 1) -> int:
 
 
 @functools.lru_cache(maxsize=4)
-def _order(seed: int, first_step: int, count: int) -> np.ndarray:
+def _shuffled(seed: int, first_step: int, count: int) -> np.ndarray:
     # NumPy promises that RandomState's streams never change, so a saved run replays anywhere.
     words = [part & 0xFFFFFFFF for whole in (seed, first_step) for part in (whole, whole >> 32)]
     return np.random.RandomState(words).permutation(count)
 
 
-class Epochs(NamedTuple):
-    """Passes over a data set, from some step on. Which rows a step gets follows from its number."""
+class Order(NamedTuple):
+    """Passes over a data set. Which rows a step gets follows from its number."""
 
-    data: Batch
+    #: The step at which the first of them began.
     first_step: int
+    samples: int
     batch_size: int
     per_epoch: int
     #: None keeps the rows in order.
@@ -109,10 +110,13 @@ class Epochs(NamedTuple):
     def rows(self, step: int) -> np.ndarray | slice:
         place = (step - self.first_step) % self.per_epoch
         rows = slice(place * self.batch_size, (place + 1) * self.batch_size)
-        if self.seed is None:
-            return rows
-        return _order(self.seed, step - place, len(self.data.inputs[0]))[rows]
+        return rows if self.seed is None else _shuffled(self.seed, step - place, self.samples)[rows]
+
+
+class Epochs(NamedTuple):
+    data: Batch
+    order: Order
 
     def batch(self, step: int) -> Sequence[np.ndarray]:
-        rows = self.rows(step)
+        rows = self.order.rows(step)
         return [array[rows] for array in self.data.arrays]

@@ -9,17 +9,17 @@ import numpy as np
 
 from mirrorgrad.train.blocks import Block, Contents
 from mirrorgrad.train.history import History, Log
-from mirrorgrad.train.stepping import Stepper, Training
+from mirrorgrad.train.stepping import OPTIMIZER, STEP_COUNT, Stepper, Training
 
 
 class Lane:
     """All that a step needs for one training and one shape of batch, worked out ahead."""
 
-    def __init__(
-        self, engine: Engine, training: Training, batch: Contents, states: list[Block]
-    ) -> None:
-        self.training, self.states = training, states
-        self.stepper = Stepper(training, batch, states, engine.history.executor)
+    def __init__(self, engine: Engine, training: Training, batch: Contents) -> None:
+        self.training, self.states = training, engine.states
+        self.stepper = Stepper(
+            training, batch, self.states, engine.history.executor, engine.history.choices
+        )
         self.number = engine.history.add_training(training)
         self.columns: slice | np.ndarray = slice(None)
         self.log: Log | None = None
@@ -36,16 +36,25 @@ class Engine:
         self.states = [Block(()), Block(())]
         self._lane: Lane | None = None
         self._is_break = True
+        self._optimizer_kind: frozenset[str] = frozenset()
 
     @property
     def state(self) -> dict[str, np.ndarray]:
         return self.states[self.history.count & 1].arrays
 
-    def arrange(self, contents: Contents, defaults: Mapping[str, np.ndarray]) -> None:
-        """Hold these arrays from now on. Those already held keep their values."""
-        if contents != self.states[0].contents:
-            self.states = [Block(contents).fill(defaults).fill(self.state) for _ in range(2)]
-            self._is_break = True
+    def arrange(self, training: Training, first: Mapping[str, np.ndarray] | None = None) -> None:
+        """Hold this training's arrays. Those already held keep their values, and others start
+        from `first`. The state of another kind of optimizer means something else, and is dropped.
+        """
+        if training.contents != self.states[0].contents:
+            kept = self.state
+            if training.optimizer_kind != self._optimizer_kind:
+                kept = {
+                    n: a for n, a in kept.items() if n == STEP_COUNT or not n.startswith(OPTIMIZER)
+                }
+            values = {**training.first_optimizer_state, **(first or {}), **kept}
+            self.states = [Block(training.contents).fill(values) for _ in range(2)]
+            self._optimizer_kind, self._is_break = training.optimizer_kind, True
 
     def set(self, arrays: Mapping[str, np.ndarray]) -> None:
         self._is_break = True
@@ -57,15 +66,11 @@ class Engine:
         self.history.rewinds += 1
         self.set(state)
 
-    def lane(self, training: Training, batch: Contents) -> Lane:
-        self.arrange(training.contents, training.first_optimizer_state)
-        return Lane(self, training, batch, self.states)
-
     def step_on_copy(self, lane: Lane, may_repeat: bool, refuse_nonfinite: bool = False) -> float:
         """Step on the batch that the lane holds, and keep a copy of that batch."""
         history, memory, log = self.history, lane.stepper.batch.memory, lane.log
         content = memory.tobytes() if may_repeat else None
-        is_kept = log is not None and history.sources[lane.source : lane.source + 1] == [log]
+        is_kept = lane.source in history.sources
         if not (is_kept and may_repeat and content == lane.last_logged):
             if log is None or not is_kept or log.used == len(log.rows):
                 log = history.new_log(lane.stepper.batch)
@@ -89,7 +94,7 @@ class Engine:
             history.grow()
         if lane is not self._lane:
             lane.columns, self._lane = history.columns(lane.training), lane
-        if self._is_break or count % history.spacing == 0:
+        if (self._is_break or count % history.spacing == 0) and source in history.sources:
             history.keep(count, self.states[count & 1], self._is_break)
         history.statistics[count, lane.columns] = stepper.statistics
         history.places[count] = lane.number, source, place

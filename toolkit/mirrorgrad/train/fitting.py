@@ -13,7 +13,7 @@ import numpy as np
 from mirrorgrad.errors import ArgumentError, MirrorgradError, StructureError
 from mirrorgrad.origin import origin_of, user_frame
 from mirrorgrad.runtime.progress import progress_bar
-from mirrorgrad.train.data import Batch, Epochs, as_arrays, check_count, sample_count
+from mirrorgrad.train.data import Batch, Epochs, Order, as_arrays, check_count, sample_count
 
 if TYPE_CHECKING:
     from mirrorgrad.train.run import Step
@@ -92,11 +92,13 @@ class Fit:
         trainer, history, count = self._trainer, self._engine.history, sample_count(data)
         size = count if batch_size is None else min(check_count("batch_size", batch_size), count)
         per_epoch = count // size if drop_last else math.ceil(count / size)
-        data = history.own_copy(data, trainer._contents(data))
+        data = history.own_copy(data, trainer._programs.contents(data))
         seed = history.seed if shuffle and size < count else None
-        source = Epochs(data, history.count, size, per_epoch, seed)
+        first = history.count
+        source = Epochs(data, history.continued(Order(first, count, size, per_epoch, seed)))
         if self._measured is None and self._metrics:
             self._measured = "", data.as_given()
+        trainer._lane_for(source.batch(first), len(data.inputs))
         number = history.add_source(source)
 
         def epoch() -> Iterator[float]:
@@ -105,13 +107,12 @@ class Fit:
                 lane = trainer._lane_for(source.batch(step), len(data.inputs))
                 yield self._engine.step(lane, number, step, self._careful)
 
-        trainer._lane_for(source.batch(history.count), len(data.inputs))
         before = {name: array.copy() for name, array in self._engine.state.items()}
         try:
             self._run(epoch, epochs, epochs * per_epoch, progress)
         except MirrorgradError:
-            if history.count < source.first_step + per_epoch:  # bad data: leave all as it was
-                self._engine.rewind(source.first_step, before)
+            if history.count < first + per_epoch:  # bad data: leave all as it was
+                self._engine.rewind(first, before)
             raise
 
     def on_batches(self, batches: Iterable[Any], epochs: int, progress: bool) -> None:

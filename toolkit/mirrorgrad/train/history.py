@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import bisect
 import copy
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mirrorgrad.train.blocks import Block, Contents
-from mirrorgrad.train.data import Batch, Epochs
+from mirrorgrad.train.data import Batch, Epochs, Order
 from mirrorgrad.train.stepping import Training
 
 DEFAULT_BUDGET = 256 * 2**20
@@ -58,8 +59,13 @@ class History:
     #: One row for each step: its training, its source of data, and its place in that source.
     places: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), np.int64))
     trainings: list[Training] = field(default_factory=list)
-    #: None where the data has been forgotten.
-    sources: list[Epochs | Log | None] = field(default_factory=list)
+    #: The data that has not been forgotten, by number, oldest first.
+    sources: dict[int, Epochs | Log] = field(default_factory=dict)
+    source_count: int = 0
+    #: The order of batches of each call of `fit` on arrays, by its source's number.
+    orders: dict[int, Order] = field(default_factory=dict)
+    #: The kernel variants that tuning chose. A replay needs the same, to round the same.
+    choices: dict[Any, Any] = field(default_factory=dict)
     #: The state before a step, by the step's number.
     snapshots: dict[int, Snapshot] = field(default_factory=dict)
     #: Breaks whose snapshots have been forgotten. No replay can pass one.
@@ -69,6 +75,8 @@ class History:
     rewinds: int = 0
     #: For each metric, its value by the number of steps taken when it was measured.
     metrics: dict[str, dict[int, float]] = field(default_factory=dict)
+    #: What is left of the budget, so that a snapshot costs no walk over the others.
+    _spare: int = 0
 
     def columns(self, training: Training) -> slice | np.ndarray:
         """Where a step's statistics go in its row. A newly trained parameter gets new columns."""
@@ -95,9 +103,18 @@ class History:
     # Data
 
     def add_source(self, source: Epochs | Log) -> int:
-        self.sources.append(source)
-        self.fit_budget()
-        return len(self.sources) - 1
+        number, self.source_count = self.source_count, self.source_count + 1
+        if isinstance(source, Epochs):
+            self.orders[number] = source.order
+        if _bytes_of([source]) <= self._data_room():  # or it would push out all else, in vain
+            self.sources[number] = source
+            self.fit_budget()
+        return number
+
+    def continued(self, order: Order) -> Order:
+        """If the last step stopped part way through an epoch like this one, go on with that."""
+        last = self.orders.get(self.places[self.count - 1, 1]) if self.count else None
+        return last if last is not None and last[1:] == order[1:] else order
 
     def own_copy(self, data: Batch, contents: Contents) -> Batch:
         """The data in these dtypes, safe from the caller. Equal data is kept only once."""
@@ -105,7 +122,7 @@ class History:
             np.array(a, type_.dtype, order="C") for a, (_, type_) in zip(data.arrays, contents)
         ]
         own = Batch.named(dict(zip((name for name, _ in contents), arrays)))
-        for kept in self._data_sets():
+        for kept in _data_sets(self.sources.values()):
             if kept.contents(None) == own.contents(None) and all(
                 map(same_bytes, kept.arrays, arrays)
             ):
@@ -114,20 +131,16 @@ class History:
 
     def new_log(self, batch: Block) -> Log:
         """Room for more batches like this one. A shape that keeps coming gets more at a time."""
+        recent = list(self.sources.values())[:-9:-1]
         last = next(
-            (
-                s
-                for s in self.sources[:-9:-1]
-                if isinstance(s, Log) and s.contents == batch.contents
-            ),
-            None,
+            (s for s in recent if isinstance(s, Log) and s.contents == batch.contents), None
         )
         most = min(_LOG_BYTES, self.budget // 16) // max(len(batch.memory), 1)
         rows = max(1, min(most, 8 * len(last.rows) if last else 4))
         return Log(batch.contents, np.empty((rows, len(batch.memory)), np.uint8))
 
     def batch(self, step: int) -> Batch | None:
-        source, place = self.sources[self.places[step, 1]], int(self.places[step, 2])
+        source, place = self.sources.get(self.places[step, 1]), int(self.places[step, 2])
         if source is None:
             return None
         arrays, count = source.batch(place), self.training(step).input_count
@@ -141,13 +154,9 @@ class History:
     def keep(self, step: int, state: Block, is_break: bool) -> None:
         is_break = is_break or (step in self.snapshots and self.snapshots[step].is_break)
         self.snapshots[step] = Snapshot(state.contents, state.memory.copy(), is_break)
-        self._snapshot_bytes += len(state.memory)
-        if self._snapshot_bytes > self._snapshot_room:
+        self._spare -= len(state.memory)
+        if self._spare < 0:
             self.fit_budget()
-
-    # Running totals, so that a snapshot costs no walk over the others.
-    _snapshot_bytes: int = 0
-    _snapshot_room: int = 0
 
     def nearest_snapshot(self, step: int) -> int | None:
         """The latest step, no later than this, from which a replay can start."""
@@ -159,37 +168,28 @@ class History:
 
     # The budget
 
-    def _data_sets(self) -> list[Batch]:
-        return list({id(s.data): s.data for s in self.sources if isinstance(s, Epochs)}.values())
-
-    def _data_bytes(self) -> int:
-        logs = sum(source.rows.nbytes for source in self.sources if isinstance(source, Log))
-        return logs + sum(array.nbytes for data in self._data_sets() for array in data.arrays)
-
-    def _fixed_bytes(self) -> int:
-        return self._data_bytes() + self.statistics.nbytes + self.places.nbytes
+    def _data_room(self) -> float:
+        return _DATA_SHARE * (self.budget - self.statistics.nbytes - self.places.nbytes)
 
     @property
     def nbytes(self) -> int:
-        return self._fixed_bytes() + sum(len(s.memory) for s in self.snapshots.values())
+        snapshots = sum(len(snapshot.memory) for snapshot in self.snapshots.values())
+        return (
+            snapshots
+            + _bytes_of(self.sources.values())
+            + self.statistics.nbytes
+            + self.places.nbytes
+        )
 
     def fit_budget(self) -> None:
-        room = _DATA_SHARE * (self.budget - self.statistics.nbytes - self.places.nbytes)
-        for at, source in enumerate(self.sources):
-            if source is not None:
-                if self._data_bytes() <= room:
-                    break
-                self.sources[at] = None
-                self._forget_snapshots_that_lead_nowhere(at)
-        self._snapshot_room = self.budget - self._fixed_bytes()
+        while self.sources and _bytes_of(self.sources.values()) > self._data_room():
+            del self.sources[next(iter(self.sources))]
+            for step in [step for step in self.snapshots if step < self.count]:
+                if self.places[step, 1] not in self.sources:  # it leads nowhere now
+                    self._forget(step)
         while self.snapshots and self.nbytes > self.budget:
             self._thin()
-        self._snapshot_bytes = self.nbytes - self._fixed_bytes()
-
-    def _forget_snapshots_that_lead_nowhere(self, source: int) -> None:
-        for step in [step for step in self.snapshots if step < self.count]:
-            if self.places[step, 1] == source:
-                self._forget(step)
+        self._spare = self.budget - self.nbytes
 
     def _forget(self, step: int) -> None:
         if self.snapshots.pop(step).is_break:
@@ -210,7 +210,9 @@ class History:
         other = copy.copy(self)
         other.count, other.params, other.trainings = step, list(self.params), list(self.trainings)
         other.statistics, other.places = self.statistics[:step].copy(), self.places[:step].copy()
-        other.sources = self.sources[: 1 + other.places[:, 1].max(initial=-1)]
+        last = other.places[:, 1].max(initial=-1)
+        other.sources = {number: kept for number, kept in self.sources.items() if number <= last}
+        other.orders, other.choices = dict(self.orders), dict(self.choices)
         other.snapshots = {at: kept for at, kept in self.snapshots.items() if at < step}
         other.lost_breaks = {at for at in self.lost_breaks if at < step}
         other.metrics = {
@@ -219,6 +221,15 @@ class History:
         }
         other.fit_budget()
         return other
+
+
+def _data_sets(sources: Iterable[Epochs | Log]) -> list[Batch]:
+    return list({id(s.data): s.data for s in sources if isinstance(s, Epochs)}.values())
+
+
+def _bytes_of(sources: Collection[Epochs | Log]) -> int:
+    logs = sum(source.rows.nbytes for source in sources if isinstance(source, Log))
+    return logs + sum(array.nbytes for data in _data_sets(sources) for array in data.arrays)
 
 
 def same_bytes(a: np.ndarray, b: np.ndarray) -> bool:

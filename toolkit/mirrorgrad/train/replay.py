@@ -69,7 +69,7 @@ class Replayer:
         key = training, *(array.shape for array in batch.arrays)
         if key not in self._steppers:
             self._steppers[key] = Stepper(
-                training, batch.contents(None), self._states, history.executor
+                training, batch.contents(None), self._states, history.executor, history.choices
             )
         stepper = self._steppers[key]
         stepper.load(batch.arrays)

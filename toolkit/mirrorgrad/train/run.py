@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import difflib
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mirrorgrad.errors import MirrorgradError, OutOfRangeError
+from mirrorgrad.errors import MirrorgradError, OutOfRangeError, optional_module
 from mirrorgrad.ir.function import AdjointMap
 from mirrorgrad.ir.graph import Value
 from mirrorgrad.ir.program import Program
@@ -18,12 +18,15 @@ from mirrorgrad.passes.probe import gradient_at
 from mirrorgrad.runtime.arguments import owned
 from mirrorgrad.runtime.executors import run
 from mirrorgrad.runtime.interpreter import record
+from mirrorgrad.train import files
+from mirrorgrad.train.container import PathLike
 from mirrorgrad.train.history import History
 from mirrorgrad.train.replay import Replayer
 from mirrorgrad.train.summary import summary_html
 
 if TYPE_CHECKING:
-    pass
+    from mirrorgrad.optim import Optimizer
+    from mirrorgrad.train.trainer import Trainer
 
 
 class UnknownNameError(MirrorgradError, KeyError):
@@ -143,8 +146,8 @@ class Step:
 class Run:
     """Every step that a trainer has taken. `run[t]` opens one; the record grows as training does."""
 
-    def __init__(self, history: History) -> None:
-        self._history, self._replayer = history, Replayer(history)
+    def __init__(self, history: History, present: Callable[[], files.Present]) -> None:
+        self._history, self._replayer, self._present = history, Replayer(history), present
 
     def __len__(self) -> int:
         return self._history.count
@@ -196,6 +199,46 @@ class Run:
     def nbytes(self) -> int:
         """The memory that the record takes, which the trainer's `budget` bounds."""
         return self._history.nbytes
+
+    def to_frame(self) -> Any:
+        """A pandas DataFrame with a row for each step: the loss, the norms, and any metrics."""
+        columns = {"loss": self.losses}
+        columns |= {f"gradient_norm/{name}": each for name, each in self.gradient_norms.items()}
+        columns |= {f"update_norm/{name}": each for name, each in self.update_norms.items()}
+        for name, values in self._history.metrics.items():  # on the step that ended each epoch
+            columns[name] = np.full(len(self), np.nan)
+            columns[name][[count - 1 for count in values]] = list(values.values())
+        return optional_module("pandas").DataFrame(columns).rename_axis("step")
+
+    def fork(self, t: int, optimizer: Optimizer | None = None) -> Trainer:
+        """A new trainer that goes on from just before step `t`, perhaps with another optimizer.
+
+        Its run has the steps before `t`. Given the same data, `fit` goes on with the batches that
+        this run saw. This run and its model are not changed.
+        """
+        from mirrorgrad.train.trainer import Trainer
+
+        t = self._index(t, allow_end=True)
+        if t == len(self):
+            present = self._present()
+        else:
+            own = self._history.training(t)
+            alike = [each for each in self._history.trainings if own.differs_only_in_batch(each)]
+            present = files.Present([own, *alike], self._replayer.state_before(t))
+        trainer = Trainer._resumed(self._history.until(t), present)
+        if optimizer is not None:
+            trainer.optimizer = optimizer
+        return trainer
+
+    def save(self, path: PathLike) -> None:
+        """Write the whole record, data and snapshots included, as one safetensors file."""
+        files.save(path, self._history, self._present(), with_past=True)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Run:
+        """Read what `Run.save` or `Trainer.save` wrote. No code in the file is run."""
+        history, present = files.load(path)
+        return cls(history, lambda: present)
 
     def __repr__(self) -> str:
         if not len(self):

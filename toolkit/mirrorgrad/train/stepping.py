@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from mirrorgrad.ir.library import Library
 from mirrorgrad.ir.program import Program
 from mirrorgrad.ir.recording import Array
-from mirrorgrad.ir.types import TensorType, type_of
+from mirrorgrad.ir.types import type_of
 from mirrorgrad.ops.elementwise import cast
 from mirrorgrad.passes.emit import pass_trace
 from mirrorgrad.passes.gradient import gradient
 from mirrorgrad.passes.setup_trainer import Optimizer, trained_params, with_optimizer
-from mirrorgrad.runtime.executors import in_place
+from mirrorgrad.runtime.executors import Choices, in_place
 from mirrorgrad.trace.recorder import scoped
 from mirrorgrad.trace.subroutine import replay
 from mirrorgrad.train.blocks import Block, Contents
 
 #: Before the name of each of the optimizer's arrays, to keep them apart from the model's.
 OPTIMIZER = "optimizer/"
+STEP_COUNT = OPTIMIZER + "num_steps"
 
 
 class Training:
@@ -31,21 +34,25 @@ class Training:
     step gives its statistics: the loss, each gradient's squared norm, and each update's.
     """
 
-    def __init__(self, program: Program, evaluation: Program | None = None) -> None:
+    def __init__(
+        self, program: Program, evaluation: Program | None = None, optimizer: Any = None
+    ) -> None:
         self.program = program
         #: The loss of the inference form, where that differs from the training form.
         self.evaluation = evaluation
+        #: A copy of the optimizer as it was when traced, if there was an object.
+        self.optimizer = optimizer
         self.params = list(trained_params(program))
-        backbone, optimizer = program["backbone"], program["optimizer"]
+        backbone, update = program["backbone"], program["optimizer"]
         held = backbone.params[
             len(backbone.params) - len(self.params) - program.attrs["state_num"] :
         ]
         self.input_count = len(backbone.params) - len(held)
         self.model_state = [backbone.names[value] for value in held]
         self.first_optimizer_state = {
-            OPTIMIZER + optimizer.names[value]: np.asarray(array)
+            OPTIMIZER + update.names[value]: np.asarray(array)
             for value, array in zip(
-                optimizer.params[2 * len(self.params) :], program.attrs["optim_state"]
+                update.params[2 * len(self.params) :], program.attrs["optim_state"]
             )
         }
         self.contents: Contents = (
@@ -55,11 +62,26 @@ class Training:
         types = program["backbone_loss"].signature.params
         self.batch_types = types[: self.input_count] + types[len(backbone.params) :]
 
+    @functools.cached_property
+    def optimizer_kind(self) -> frozenset[str]:
+        """The last words of its arrays' names, such as "m" and "v"."""
+        return frozenset(name.rpartition("_")[2] for name in self.first_optimizer_state)
+
     def is_like(self, other: Training) -> bool:
         return (self.contents, self.program) == (other.contents, other.program)
 
+    def differs_only_in_batch(self, other: Training) -> bool:
+        same_update = self.program["optimizer"] == other.program["optimizer"]
+        return (
+            same_update
+            and self.contents == other.contents
+            and self.batch_types != other.batch_types
+        )
+
     def with_optimizer(self, optimizer: Optimizer) -> Training:
-        changed = Training(with_optimizer(self.program, optimizer), self.evaluation)
+        changed = Training(
+            with_optimizer(self.program, optimizer), self.evaluation, copy.copy(optimizer)
+        )
         return self if changed.is_like(self) else changed
 
     def loss_arguments(self, batch: Sequence[Array], state: Mapping[str, Array]) -> list[Array]:
@@ -104,7 +126,12 @@ class Stepper:
     step that fails or is interrupted has changed nothing."""
 
     def __init__(
-        self, training: Training, batch: Contents, states: Sequence[Block], executor: str
+        self,
+        training: Training,
+        batch: Contents,
+        states: Sequence[Block],
+        executor: str,
+        choices: Choices,
     ) -> None:
         self.training, self.batch = training, Block(batch)
         self.inputs = list(self.batch.arrays.values())
@@ -116,6 +143,7 @@ class Stepper:
                 [*self.inputs, *old.arrays.values()],
                 [self.statistics, *new.arrays.values()],
                 executor,
+                choices,
             )
             for old, new in (states, states[::-1])
         ]
@@ -123,12 +151,3 @@ class Stepper:
     def load(self, arrays: Sequence[np.ndarray]) -> None:
         for buffer, array in zip(self.inputs, arrays):
             buffer[...] = array
-
-
-def fits(types: Sequence[TensorType], batch: Contents) -> bool:
-    """Whether a batch could be of these types, whatever their symbolic sizes."""
-    return len(types) == len(batch) and all(
-        (wanted.dtype, wanted.ndim) == (given.dtype, given.ndim)
-        and all(a == b for a, b in zip(wanted.shape, given.shape) if isinstance(a, int))
-        for wanted, (_, given) in zip(types, batch)
-    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,20 +13,22 @@ from mirrorgrad.ir.dims import show_shape
 from mirrorgrad.ir.program import Program
 from mirrorgrad.ir.tree import flatten
 from mirrorgrad.ir.types import as_array
-from mirrorgrad.nn.backbone import Backbone, trace_model
 from mirrorgrad.nn.module import Module
-from mirrorgrad.nn.randomness import RANDOM_KEY, check_seed
+from mirrorgrad.nn.randomness import check_seed
+from mirrorgrad.optim.base import check_range
 from mirrorgrad.passes.setup_trainer import Optimizer, check_optimizer
-from mirrorgrad.runtime.executors import check_executor, run
-from mirrorgrad.trace.edits import EDITS
+from mirrorgrad.runtime.executors import Choices, check_executor, run
+from mirrorgrad.trace.edits import EDITS, watch
+from mirrorgrad.train import files
 from mirrorgrad.train.blocks import Contents
+from mirrorgrad.train.container import PathLike
 from mirrorgrad.train.data import Batch, as_arrays, check_count, sample_count
 from mirrorgrad.train.engine import Engine, Lane
 from mirrorgrad.train.fitting import Fit, named_metrics
 from mirrorgrad.train.history import DEFAULT_BUDGET, History
-from mirrorgrad.train.model_link import ModelLink, for_any_batch_size
+from mirrorgrad.train.programs import StoredPrograms, TracedPrograms
 from mirrorgrad.train.run import Run, Step
-from mirrorgrad.train.stepping import Training, fits
+from mirrorgrad.train.stepping import Training
 
 _LANES_KEPT = 16
 
@@ -35,10 +38,11 @@ class Trainer:
 
     `loss` is a loss object or any function `(predictions, targets) -> scalar`. `seed` decides the
     order of batches and the dropout masks. `executor` is "numba" or "interpreter". `budget` bounds
-    the memory of the record, in bytes.
+    the memory of the record, in bytes. `tune` is the seconds to spend on choosing kernel variants
+    by measurement, for each new shape of batch.
 
-    The model is traced at the first batch. Changes to its weights, to what is frozen, or to the
-    settings of the model, the loss or the optimizer take effect at the next step.
+    The model is traced at the first batch, and at each call of `fit`. Changes to its weights, to
+    what is frozen, or to the settings of the model, loss or optimizer take effect at the next step.
 
     >>> trainer = Trainer(model, nn.CrossEntropyLoss(), optim.Adam(lr=3e-3))
     >>> run = trainer.fit(x, y, epochs=20, batch_size=32)
@@ -53,48 +57,31 @@ class Trainer:
         executor: str = "numba",
         *,
         budget: int = DEFAULT_BUDGET,
+        tune: float = 0,
     ) -> None:
         if not isinstance(model, Module):
             raise StructureError(
                 f"the model is a {type(model).__name__}, not an nn.Module",
                 "make an instance of a subclass of mirrorgrad's nn.Module",
             )
-        if not callable(loss) or isinstance(loss, type):
-            raise StructureError(
-                f"{loss!r} is not a loss",
-                "pass an instance, as in nn.MSELoss(), or a function (predictions, targets)",
-            )
-        self._start(_new_history(executor, seed, budget), [], check_optimizer(optimizer))
-        self._link, self._loss = ModelLink(model, self._engine), loss
+        engine = Engine(_new_history(executor, seed, budget))
+        self._start(TracedPrograms(engine, model, _check_loss(loss), check_optimizer(optimizer)))
+        self._tune = check_range("tune", tune)
 
-    def _start(
-        self, history: History, trainings: Sequence[Training], optimizer: Optimizer | None
-    ) -> None:
-        self._engine, self._run, self._optimizer = Engine(history), Run(history), optimizer
-        self._link: ModelLink | None = None
-        self._loss: Any = None
-        #: One for each kind of batch that has been traced. The one in use is last.
-        self._trainings = list(trainings)
+    def _start(self, programs: StoredPrograms) -> None:
+        self._programs, self._engine = programs, programs.engine
+        self._run = Run(self._engine.history, self._present)
         self._lanes: dict[Any, Lane] = {}
-        self._predictors: dict[Contents, Backbone] = {}
-        self._settings_seen, self._edits_seen = EDITS.settings, -1
-        self._modes: list[bool] = []
+        self._edits_seen, self._tune = -1, 0.0
         self._last_x: Any = None
 
     @classmethod
-    def _resumed(
-        cls,
-        history: History,
-        trainings: Sequence[Training],
-        state: Mapping[str, np.ndarray],
-        optimizer: Optimizer | None = None,
-    ) -> Trainer:
+    def _resumed(cls, history: History, present: files.Present) -> Trainer:
         """A trainer that has programs and a state, and no Python model."""
+        engine, first = Engine(history), present.trainings[0]
+        engine.arrange(first, present.state)
         trainer = cls.__new__(cls)
-        trainer._start(history, trainings, optimizer)
-        trainer._engine.arrange(
-            trainings[-1].contents, {**trainings[-1].first_optimizer_state, **state}
-        )
+        trainer._start(StoredPrograms(engine, present.trainings, copy.copy(first.optimizer)))
         return trainer
 
     @classmethod
@@ -110,47 +97,63 @@ class Trainer:
     ) -> Trainer:
         """A trainer for the output of `passes.SetupTrainer`, from these first values."""
         needed = {"backbone", "backbone_loss", "backbone_loss_adjoint", "optimizer"}
-        if (
-            not isinstance(program, Program)
-            or needed - set(program)
-            or "optim_state" not in program.attrs
-        ):
+        is_whole = isinstance(program, Program) and needed <= set(program)
+        if not is_whole or "optim_state" not in program.attrs:
             raise StructureError(
                 "this is not a program that SetupTrainer has been through",
                 "apply passes.SetupTrainer(loss, optimizer, loss_args) to it first",
             )
         training = Training(program)
-        names = training.model_state
-        state = _by_name(params, names[: len(training.params)], training.contents, "params")
-        state |= _by_name(states, names[len(training.params) :], training.contents, "states")
-        return cls._resumed(_new_history(executor, seed, budget), [training], state)
+        names, count = training.model_state, len(training.params)
+        state = _by_name(params, names[:count], training.contents, "params")
+        state |= _by_name(states, names[count:], training.contents, "states")
+        return cls._resumed(_new_history(executor, seed, budget), files.Present([training], state))
+
+    @classmethod
+    def load(cls, path: PathLike) -> Trainer:
+        """Go on, bit for bit, from what `Trainer.save` or `Run.save` wrote.
+
+        The model's Python class is not needed, and no code in the file is run.
+        """
+        return cls._resumed(*files.load(path))
+
+    def save(self, path: PathLike) -> None:
+        """Write the program, the present state and each step's statistics, as one safetensors file.
+
+        To keep the past steps open to replay too, use `trainer.run.save`.
+        """
+        files.save(path, self._engine.history, self._present(), with_past=False)
+
+    def _present(self) -> files.Present:
+        self._catch_up()
+        return files.Present(self._programs.current(), self._engine.state)
 
     # What it has
 
     @property
     def model(self) -> Module | None:
         """The model that is being trained. A loaded or forked trainer has only its program."""
-        return self._link.model if self._link else None
+        return self._programs.model
 
     @property
     def loss(self) -> Any:
-        return self._loss
+        return self._programs.loss
 
     @loss.setter
     def loss(self, loss: Callable[..., Any]) -> None:
-        if self._link is None:
+        if self.model is None:
             raise ArgumentError("this trainer's loss is part of its program", "make a new Trainer")
-        self._loss = loss
+        self._programs.loss = _check_loss(loss)
         EDITS.note(setting=True)
 
     @property
     def optimizer(self) -> Any:
-        """It may be changed or replaced between steps. State of the same name carries over."""
-        return self._optimizer
+        """It may be changed or replaced between steps. One of the same kind keeps its state."""
+        return self._programs.optimizer
 
     @optimizer.setter
     def optimizer(self, optimizer: Optimizer) -> None:
-        self._optimizer = check_optimizer(optimizer)
+        self._programs.optimizer = watch(check_optimizer(optimizer))
         EDITS.note(setting=True)
 
     @property
@@ -165,23 +168,17 @@ class Trainer:
     @property
     def program(self) -> Program:
         """SetupTrainer's four functions."""
-        return self._current_training().program
+        return self._present().trainings[-1].program
 
     @property
     def params(self) -> dict[str, np.ndarray]:
         """A copy of each parameter, by name."""
-        if self._link:
-            return {name: p.array.copy() for name, p in self._link.model.named_parameters()}
-        return {name: self._engine.state[name].copy() for name in self._trainings[-1].params}
+        return {name: array.copy() for name, array in self._programs.params().items()}
 
     @property
     def states(self) -> dict[str, np.ndarray]:
         """A copy of each array of model state, such as a running mean, by name."""
-        if self._link:
-            return {name: b.array.copy() for name, b in self._link.model.named_buffers()}
-        training = self._trainings[-1]
-        names = training.model_state[len(training.params) :]
-        return {name: self._engine.state[name].copy() for name in names}
+        return {name: array.copy() for name, array in self._programs.states().items()}
 
     # What it does
 
@@ -217,6 +214,8 @@ class Trainer:
         """
         fit = Fit(self, validation, metrics, stop_when, stop_on_nonfinite)
         epochs = check_count("epochs", epochs, least=0)
+        if self.model is not None:
+            EDITS.note(setting=True)  # a global that the model or the loss reads may have changed
         if y is not None or hasattr(x, "shape"):
             data = Batch(as_arrays(x), as_arrays(y))
             fit.on_arrays(data, epochs, batch_size, shuffle, drop_last, progress)
@@ -224,57 +223,58 @@ class Trainer:
             fit.on_batches(x, epochs, progress)
         else:
             raise ArgumentError(
-                "an iterable's batches have their size already", "leave out batch_size"
+                "an iterable's batches have their size already", "leave out batch_size, or pass y"
             )
         return self._run
 
     def predict(self, x: Any) -> Any:
         """The model's output in its inference form: no dropout, and running statistics."""
-        inputs = Batch(as_arrays(x), ())
-        contents = self._contents(inputs)
-        arrays = [
-            a.astype(type_.dtype, copy=False) for a, (_, type_) in zip(inputs.arrays, contents)
-        ]
-        self._notice_edits()
-        if self._link is None:
-            training = self._stored_training(contents, inputs_only=True)
-            program, tree = training.program, None
-            held: list[Any] = [self._engine.state[name] for name in training.model_state]
-        else:
-            program, params, states, tree = self._predictor(self._link, contents)
-            held = [*params.values(), *states.values()]
-        args = program["backbone"].argument_tree.build([*arrays, *held])
-        result = run(program, *args, entry="backbone", executor=self.executor)
+        contents, arrays = self._converted(Batch(as_arrays(x), ()))
+        program, held, tree = self._programs.predictor(contents)
+        result = self._call(program, "backbone", [*arrays, *held])
         if not program.attrs["state_num"]:
             return result
         outputs = flatten(result)[0][: -program.attrs["state_num"]]
-        if tree is not None and tree.size == len(outputs):
+        if tree is not None:
             return tree.build(outputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def evaluate(self, x: Any, y: Any, metrics: Any = ()) -> dict[str, float]:
         """The loss of the inference form on this data, and any metrics, by name."""
         batch = Batch(as_arrays(x), as_arrays(y))
-        contents = self._contents(batch)
-        self._notice_edits()
-        training = self._training_for(contents)
-        program = training.evaluation or training.program
-        arrays = [
-            a.astype(type_.dtype, copy=False) for a, (_, type_) in zip(batch.arrays, contents)
-        ]
+        contents, arrays = self._converted(batch)
+        training = self._programs.training(contents)
         flat = training.loss_arguments(arrays, self._engine.state)
-        args = program["backbone_loss"].argument_tree.build(flat)
-        loss = flatten(run(program, *args, entry="backbone_loss", executor=self.executor))[0][0]
-        found, measures = {"loss": float(loss)}, named_metrics(metrics)
+        result = self._call(training.evaluation or training.program, "backbone_loss", flat)
+        measures, targets = named_metrics(metrics), batch.as_given()[1]
         predictions = self.predict(x) if measures else None
-        targets = batch.as_given()[1]
-        return found | {name: float(f(predictions, targets)) for name, f in measures.items()}
+        found = {name: float(measure(predictions, targets)) for name, measure in measures.items()}
+        return {"loss": float(flatten(result)[0][0]), **found}
 
     def __repr__(self) -> str:
-        model = type(self.model).__name__ if self._link else "a program"
+        model = "a program" if self.model is None else type(self.model).__name__
         return f"<Trainer of {model}: {len(self._run):,} steps on {self.executor}>"
 
+    def _call(self, program: Program, entry: str, flat: Sequence[Any]) -> Any:
+        args = program[entry].argument_tree.build(flat)
+        return run(program, *args, entry=entry, executor=self.executor)
+
     # From a batch to the step that takes it
+
+    def _catch_up(self) -> None:
+        if self._edits_seen != EDITS.anything:
+            if self._programs.catch_up():
+                self._lanes = {}
+            self._edits_seen = EDITS.anything
+
+    def _converted(self, batch: Batch) -> tuple[Contents, list[np.ndarray]]:
+        if not batch.inputs:
+            sample_count(batch)
+        self._catch_up()
+        contents = self._programs.contents(batch)
+        return contents, [
+            a.astype(t.dtype, copy=False) for a, (_, t) in zip(batch.arrays, contents)
+        ]
 
     def _lane_for_user(self, x: Any, y: Any) -> Lane:
         if type(x) is np.ndarray and type(y) is np.ndarray:
@@ -284,125 +284,57 @@ class Trainer:
 
     def _lane_for(self, arrays: Sequence[np.ndarray], input_count: int) -> Lane:
         """The lane for this batch, with the batch in it."""
-        if self._edits_seen != EDITS.anything:
-            self._notice_edits()
+        self._catch_up()
         key = input_count, *[(array.shape, array.dtype) for array in arrays]
         lane = self._lanes.get(key)
         if lane is None or lane.states is not self._engine.states:
-            batch = Batch(
-                as_arrays(tuple(arrays[:input_count])), as_arrays(tuple(arrays[input_count:]))
-            )
-            lane = self._new_lane(batch)
+            parts = arrays[:input_count], arrays[input_count:]
+            lane = self._new_lane(Batch(*(as_arrays(tuple(part)) for part in parts)))
             self._lanes = {**dict(list(self._lanes.items())[1 - _LANES_KEPT :]), key: lane}
         lane.stepper.load(arrays)
         return lane
 
     def _new_lane(self, batch: Batch) -> Lane:
-        if not batch.inputs or any(array.ndim and not len(array) for array in batch.inputs):
+        has_rows = all(array.ndim for array in batch.arrays)
+        if has_rows and not all(map(len, batch.inputs)):
             sample_count(batch)
-        contents = self._contents(batch)
+        contents, arrays = self._converted(batch)
         try:
-            return self._engine.lane(self._training_for(contents), contents)
+            training = self._programs.training(contents)
+            self._engine.arrange(training)
+            if self._tune and self.executor == "numba":
+                from mirrorgrad.runtime.compiler.timing import tune
+
+                args, choices = (
+                    [*arrays, *self._engine.state.values()],
+                    self._engine.history.choices,
+                )
+                choices.update(tune(training.step_program, args, self._tune, choices))
+            return Lane(self._engine, training, contents)
         except ShapeError:
-            if all(array.ndim for array in batch.arrays):
+            if has_rows:
                 sample_count(batch)  # the likelier mistake, and the plainer message
             raise
 
-    def _contents(self, batch: Batch) -> Contents:
-        if self._link:
-            return batch.contents(self._link.float_dtype())
-        types = self._trainings[-1].batch_types
-        own = batch.contents(None)
-        return (
-            tuple(
-                (name, type(given)(given.shape, wanted.dtype))
-                if np.can_cast(given.dtype, wanted.dtype, "same_kind")
-                else (name, given)
-                for (name, given), wanted in zip(own, types)
-            )
-            + own[len(types) :]
+    def _step_with_arguments(self, *data: Any) -> tuple[Program, list[np.ndarray], Choices]:
+        """The next step as a program to run apart: on `x, y`, or else on the latest batch."""
+        x, y = (*(data or self._run[-1].batch), None)[:2]
+        contents, arrays = self._converted(Batch(as_arrays(x), as_arrays(y)))
+        program = self._programs.training(contents).step_program
+        return program, [*arrays, *self._engine.state.values()], self._engine.history.choices
+
+
+def _check_loss(loss: Callable[..., Any]) -> Callable[..., Any]:
+    if not callable(loss) or isinstance(loss, type):
+        raise StructureError(
+            f"{loss!r} is not a loss",
+            "pass an instance, as in nn.MSELoss(), or a function (predictions, targets)",
         )
-
-    def _training_for(self, batch: Contents) -> Training:
-        known = next((t for t in self._trainings if fits(t.batch_types, batch)), None)
-        if self._link is None:
-            known = known or self._stored_training(batch)
-        if known is None or (self._link and known.contents != self._engine.states[0].contents):
-            known = self._traced(batch)
-        self._trainings = [*(t for t in self._trainings if t is not known), known]
-        return known
-
-    def _traced(self, batch: Contents) -> Training:
-        assert self._link is not None and self._optimizer is not None
-        training, backbone = self._link.set_up(self._loss, self._optimizer, batch)
-        # An edit elsewhere may have changed nothing here, and then the compiled step still serves.
-        training = next(
-            (t for t in self._engine.history.trainings[-4:] if t.is_like(training)), training
-        )
-        held = {**backbone.params, **backbone.states}
-        first = {
-            n: np.array([self._engine.history.seed, 0]) for n, v in held.items() if v is RANDOM_KEY
-        }
-        self._link.adopt(backbone)
-        self._engine.arrange(training.contents, {**training.first_optimizer_state, **first})
-        self._link.borrow()
-        self._settings_seen, self._edits_seen = EDITS.settings, EDITS.anything
-        return training
-
-    def _stored_training(self, batch: Contents, inputs_only: bool = False) -> Training:
-        for training in reversed(self._trainings):
-            types = training.batch_types[: training.input_count if inputs_only else None]
-            if fits(types, batch):
-                return training
-        raise ShapeError(
-            f"this trainer's program takes {list(types)}, but got {[type_ for _, type_ in batch]}",
-            "pass data of those shapes and dtypes; a trainer without its model cannot trace again",
-        )
-
-    def _predictor(self, link: ModelLink, inputs: Contents) -> Backbone:
-        for backbone in self._predictors.values():
-            if fits(backbone.program["backbone"].signature.params[: len(inputs)], inputs):
-                return backbone
-        backbone = for_any_batch_size(lambda types: trace_model(link.model, types, False), inputs)
-        self._predictors[inputs], self._settings_seen = backbone, EDITS.settings
-        return backbone
-
-    def _current_training(self) -> Training:
-        self._notice_edits()
-        if self._trainings:
-            return self._trainings[-1]
-        if self._last_batch is None:
-            raise ArgumentError(
-                "the trainer has seen no data, so its model has not been traced yet",
-                "call update or fit first",
-            )
-        return self._training_for(self._last_batch)
-
-    _last_batch: Contents | None = None
-
-    def _notice_edits(self) -> None:
-        modes = self._link.modes() if self._link else []
-        if self._settings_seen != EDITS.settings or modes != self._modes:
-            if self._lanes:
-                self._last_batch = next(reversed(self._lanes.values())).stepper.batch.contents
-            self._lanes, self._predictors = {}, {}
-            if self._link:
-                self._trainings = []
-            elif self._optimizer is not None:
-                self._trainings = [t.with_optimizer(self._optimizer) for t in self._trainings]
-                self._engine.arrange(
-                    self._trainings[-1].contents, self._trainings[-1].first_optimizer_state
-                )
-        if self._link and self._trainings:
-            self._link.borrow()
-        self._modes, self._settings_seen, self._edits_seen = modes, EDITS.settings, EDITS.anything
+    return loss
 
 
 def _new_history(executor: str, seed: int, budget: int) -> History:
-    whole = int(budget) if isinstance(budget, float) and np.isfinite(budget) else budget
-    return History(
-        check_executor(executor), check_seed(seed), check_count("budget", whole, least=0)
-    )
+    return History(check_executor(executor), check_seed(seed), int(check_range("budget", budget)))
 
 
 def _by_name(given: Any, names: Sequence[str], contents: Contents, what: str) -> dict[str, Any]:
@@ -413,9 +345,8 @@ def _by_name(given: Any, names: Sequence[str], contents: Contents, what: str) ->
             f"the program has the {what} {list(names)}, but got {len(given)} that do not match",
             "give one array for each, in that order or by name",
         )
-    arrays = {
-        n: as_array(given[n if isinstance(given, Mapping) else at]) for at, n in enumerate(names)
-    }
+    keys: Sequence[Any] = names if isinstance(given, Mapping) else range(len(names))
+    arrays = {name: as_array(given[key]) for name, key in zip(names, keys)}
     for name, type_ in contents:
         if name in arrays and arrays[name].shape != type_.shape:
             raise ShapeError(

@@ -42,7 +42,7 @@ def cache_folder() -> Path:
 
 
 @functools.cache
-def _environment() -> bytes:
+def environment() -> bytes:
     support = sorted(Path(native.__file__).parent.glob("*.py"))
     cpu = llvmlite.binding.get_host_cpu_name(), native.cpu_features()
     versions = repr((sys.version, numba.__version__, cpu)).encode()
@@ -90,7 +90,7 @@ def _build(source: str, name: str, folder: Path) -> Any:
 
 
 def _load(source: str) -> Any:
-    key = hashlib.sha256(_environment() + source.encode()).hexdigest()[:32]
+    key = hashlib.sha256(environment() + source.encode()).hexdigest()[:32]
     name, folder = f"mirrorgrad_kernel_{key}", cache_folder() / "kernels" / key
     try:
         return (

@@ -6,13 +6,14 @@ a program rounds the same way on every run.
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
 
 from mirrorgrad.runtime.compiler.kernels import Work
 from mirrorgrad.runtime.compiler.native.tiles import DEPTH, ROWS
-from mirrorgrad.runtime.compiler.products import Product, Variant
+from mirrorgrad.runtime.compiler.products import Product, Variant, variants
 
 _LAUNCH = 2e-8
 _SECONDS_PER_EFFORT = 1 / 45e9
@@ -56,3 +57,8 @@ def product_seconds(product: Product, variant: Variant) -> float:
     if count * blocks * panels == 1 and seconds > WORTH_SHARING:
         seconds *= 1.5  # one piece of work cannot be shared
     return _LAUNCH + count * seconds
+
+
+@functools.lru_cache(maxsize=1024)
+def ranked_variants(product: Product) -> list[Variant]:
+    return sorted(variants(product), key=lambda variant: product_seconds(product, variant))

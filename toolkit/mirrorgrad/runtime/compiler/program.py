@@ -12,17 +12,12 @@ from mirrorgrad.ir.op import CONST, PARAM
 from mirrorgrad.ir.program import Program
 from mirrorgrad.ir.types import TensorType
 from mirrorgrad.ops import control
-from mirrorgrad.runtime.compiler.cost_model import product_seconds
 from mirrorgrad.runtime.compiler.prepare import Prepared
-from mirrorgrad.runtime.compiler.products import Product, Variant, variants
 from mirrorgrad.runtime.compiler.schedule import fixed_nodes, is_native
-from mirrorgrad.runtime.compiler.stretch import BoundStretch, Choose, KernelRefusedError, Stretch
+from mirrorgrad.runtime.compiler.stretch import BoundStretch, KernelRefusedError, Stretch
+from mirrorgrad.runtime.executors import Choices
 from mirrorgrad.runtime.frames import Driver, Sizes, Step, node_steps, with_sizes
 from mirrorgrad.runtime.interpreter import interpreter
-
-
-def predicted_best(product: Product) -> Variant:
-    return min(variants(product), key=lambda variant: product_seconds(product, variant))
 
 
 class CompiledProgram:
@@ -32,8 +27,8 @@ class CompiledProgram:
         self.functions, self.prepared = dict(program), Prepared(program, entry)
         self._parts: dict[str, list[Stretch | Node]] = {}
 
-    def driver(self, sizes: Sizes, choose: Choose = predicted_best) -> CompiledDriver:
-        return CompiledDriver(self, sizes, choose)
+    def driver(self, sizes: Sizes, choices: Choices) -> CompiledDriver:
+        return CompiledDriver(self, sizes, choices)
 
     def parts(self, function: Function) -> list[Stretch | Node]:
         """Stretches, and between them the nodes that stay in Python: calls, tapes, references."""
@@ -81,9 +76,9 @@ class CompiledProgram:
 
 
 class CompiledDriver(Driver):
-    def __init__(self, program: CompiledProgram, sizes: Sizes, choose: Choose) -> None:
+    def __init__(self, program: CompiledProgram, sizes: Sizes, choices: Choices) -> None:
         super().__init__(program.prepared.lowered, self._steps)
-        self._program, self._sizes, self._choose = program, sizes, choose
+        self._program, self._sizes, self._choices = program, sizes, choices
         self.stretches: list[BoundStretch] = []
 
     def _check_sizes(self, function: Function) -> None:
@@ -100,7 +95,7 @@ class CompiledDriver(Driver):
         steps = []
         for part in self._program.parts(function):
             if isinstance(part, Stretch):
-                self.stretches.append(BoundStretch(part, self._sizes, self._choose))
+                self.stretches.append(BoundStretch(part, self._sizes, self._choices))
                 steps.append(Step(self.stretches[-1], part.args, part.results))
             else:
                 steps += node_steps(function, [part], self._sizes)

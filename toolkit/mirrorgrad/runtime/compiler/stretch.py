@@ -17,10 +17,15 @@ from mirrorgrad.ir.recording import computing
 from mirrorgrad.ir.types import bind_sizes
 from mirrorgrad.runtime.compiler import machine
 from mirrorgrad.runtime.compiler.cache import load_kernels
-from mirrorgrad.runtime.compiler.cost_model import WORTH_SHARING, loop_seconds, product_seconds
+from mirrorgrad.runtime.compiler.cost_model import (
+    WORTH_SHARING,
+    loop_seconds,
+    product_seconds,
+    ranked_variants,
+)
 from mirrorgrad.runtime.compiler.kernels import Buffer, Launch, Placed, Work
 from mirrorgrad.runtime.compiler.memory_plan import plan_memory
-from mirrorgrad.runtime.compiler.products import Product, Variant
+from mirrorgrad.runtime.compiler.products import Product
 from mirrorgrad.runtime.compiler.schedule import (
     PARITY,
     STEP,
@@ -30,10 +35,10 @@ from mirrorgrad.runtime.compiler.schedule import (
     launches_in,
     new_array,
 )
+from mirrorgrad.runtime.executors import Choices
 from mirrorgrad.runtime.frames import Sizes, node_step, with_sizes
 from mirrorgrad.runtime.memory import aligned_bytes
 
-Choose = Callable[[Product], Variant]
 _ARENA, _ABSOLUTE, _FIRST_ARGUMENT = 0, 1, 2
 # A larger arena is given back after each call, unless the stretch is pinned for training.
 _ARENA_KEPT = 64 * 2**20
@@ -77,8 +82,8 @@ class BoundLaunch(NamedTuple):
 class BoundStretch:
     """Callable on arrays of exactly the stretch's types. It returns fresh ones."""
 
-    def __init__(self, stretch: Stretch, sizes: Sizes, choose: Choose) -> None:
-        self._sizes, self._choose = sizes, choose
+    def __init__(self, stretch: Stretch, sizes: Sizes, choices: Choices) -> None:
+        self._sizes, self._choices = sizes, choices
         self._arg_types = bind_sizes(stretch.arg_types, sizes)
         self._result_types = bind_sizes(stretch.result_types, sizes)
         self._offsets, self.arena_bytes = plan_memory(stretch.steps, sizes)
@@ -107,7 +112,8 @@ class BoundStretch:
         product, seconds, shares = None, loop_seconds(work), True
         if launch.is_product:
             product = Product(launch.arrays[0].buffer.dtype.name, extent, *numbers[:7])
-            variant = self._choose(product)
+            variants = ranked_variants(product)
+            variant = next((v for v in variants if v == self._choices.get(product)), variants[0])
             more, extent = variant.arguments(product)
             numbers, seconds, shares = (
                 numbers + more,

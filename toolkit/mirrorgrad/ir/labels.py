@@ -1,0 +1,40 @@
+"""A function's names and origins as plain data. The text form alters the first and drops the second."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mirrorgrad.ir.function import Function
+from mirrorgrad.ir.graph import Node, Value, write_graph
+from mirrorgrad.ir.op import PARAM
+from mirrorgrad.origin import Origin
+
+
+def _labelled_nodes(function: Function) -> list[Node]:
+    """In an order that is the same for equal functions."""
+    steps = [
+        n for n in function.nodes if n.op is not PARAM and function.literal(Value(n.id)) is None
+    ]
+    return [*(function.nodes[param.node] for param in function.params), *steps]
+
+
+def labels_of(function: Function) -> dict[str, Any]:
+    return {
+        "arguments": [argument.name for argument in function.arguments],
+        "nodes": [[node.names, *node.origin] for node in _labelled_nodes(function)],
+    }
+
+
+def with_labels(function: Function, labels: dict[str, Any]) -> Function:
+    nodes = list(function.nodes)
+    for node, (names, file, line, source, scope, recomputed) in zip(
+        _labelled_nodes(function), labels["nodes"], strict=True
+    ):
+        origin = Origin(str(file), int(line), str(source), tuple(map(str, scope)), bool(recomputed))
+        given = tuple(name and str(name) for name, _ in zip(names, node.types, strict=True))
+        nodes[node.id] = node._replace(names=given, origin=origin)
+    arguments = tuple(
+        argument._replace(name=str(name))
+        for argument, name in zip(function.arguments, labels["arguments"], strict=True)
+    )
+    return Function(write_graph(nodes, **{**function.graph.graph, "arguments": arguments}))

@@ -1,0 +1,253 @@
+"""Which program takes which batch: traced from the user's model, or stored when there is none."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from mirrorgrad.errors import ArgumentError, MirrorgradError, ShapeError
+from mirrorgrad.ir.library import Library
+from mirrorgrad.ir.program import Program
+from mirrorgrad.ir.tree import Tree
+from mirrorgrad.ir.types import TensorType
+from mirrorgrad.nn.backbone import Backbone, trace_model
+from mirrorgrad.nn.module import Module
+from mirrorgrad.nn.randomness import RANDOM_KEY
+from mirrorgrad.passes.append_loss import append_loss
+from mirrorgrad.passes.setup_trainer import TRAINING_FORM, Optimizer, SetupTrainer
+from mirrorgrad.trace.edits import EDITS, watch
+from mirrorgrad.trace.variables import Variable
+from mirrorgrad.train.blocks import Contents
+from mirrorgrad.train.data import Batch
+from mirrorgrad.train.engine import Engine
+from mirrorgrad.train.history import same_bytes
+from mirrorgrad.train.stepping import Training
+
+_T = TypeVar("_T")
+
+
+class Predictor(NamedTuple):
+    program: Program
+    #: What `backbone` takes after the inputs.
+    held: Sequence[Any]
+    #: The nesting of the predictions, where the program does not show it.
+    tree: Tree | None = None
+
+
+def _fits(types: Sequence[TensorType], batch: Contents) -> bool:
+    """Whether a batch could be of these types, whatever their symbolic sizes."""
+    return len(types) == len(batch) and all(
+        (wanted.dtype, wanted.ndim) == (given.dtype, given.ndim)
+        and all(a == b for a, b in zip(wanted.shape, given.shape) if isinstance(a, int))
+        for wanted, (_, given) in zip(types, batch)
+    )
+
+
+class StoredPrograms:
+    """For a trainer that was loaded, forked or made from a program. Only its optimizer can change."""
+
+    model: Module | None = None
+    loss: Any = None
+
+    def __init__(
+        self, engine: Engine, trainings: Sequence[Training], optimizer: Optimizer | None
+    ) -> None:
+        self.engine, self.optimizer = engine, watch(optimizer)
+        #: One for each kind of batch that is known. All share one layout of state.
+        self.trainings = list(trainings)
+        self._settings_seen = EDITS.settings
+
+    def contents(self, batch: Batch) -> Contents:
+        """The types that the batch is converted to."""
+        wanted = iter(self.trainings[-1].batch_types)
+
+        def converted(given: TensorType) -> TensorType:
+            dtype = next(wanted, given).dtype
+            return (
+                TensorType(given.shape, dtype)
+                if np.can_cast(given.dtype, dtype, "same_kind")
+                else given
+            )
+
+        return tuple((name, converted(type_)) for name, type_ in batch.contents(None))
+
+    def catch_up(self) -> bool:
+        """Take up the user's changes. True if the programs are no longer the same."""
+        is_stale, self._settings_seen = self._settings_seen != EDITS.settings, EDITS.settings
+        if is_stale and self.optimizer is not None:
+            self.trainings = [each.with_optimizer(self.optimizer) for each in self.trainings]
+            self.engine.arrange(self.trainings[-1])
+        return is_stale
+
+    def current(self) -> Sequence[Training]:
+        return self.trainings
+
+    def training(self, batch: Contents) -> Training:
+        return self._find(batch, lambda training: training.batch_types)
+
+    def predictor(self, inputs: Contents) -> Predictor:
+        training = self._find(inputs, lambda each: each.batch_types[: each.input_count])
+        return Predictor(training.program, [self.engine.state[n] for n in training.model_state])
+
+    def _find(self, batch: Contents, types: Callable[[Training], Sequence[TensorType]]) -> Training:
+        for training in self.trainings:
+            if _fits(types(training), batch):
+                return training
+        raise ShapeError(
+            f"this trainer's program takes {list(types(self.trainings[-1]))}, but got "
+            f"{[type_ for _, type_ in batch]}",
+            "pass data of those shapes and dtypes; a trainer without its model cannot trace again",
+        )
+
+    def params(self) -> dict[str, np.ndarray]:
+        return {name: self.engine.state[name] for name in self.trainings[-1].params}
+
+    def states(self) -> dict[str, np.ndarray]:
+        training = self.trainings[-1]
+        return {n: self.engine.state[n] for n in training.model_state[len(training.params) :]}
+
+
+def _for_any_batch_size(make: Callable[[list[TensorType]], _T], batch: Contents) -> _T:
+    """`make(types)` with a symbolic batch size if the user's code allows it, or else this one."""
+    exact = [type_ for _, type_ in batch]
+    size = exact[0].shape[:1]
+    symbolic = [
+        TensorType(("n", *t.shape[1:]), t.dtype) if size and t.shape[:1] == size else t
+        for t in exact
+    ]
+    try:
+        return make(symbolic)
+    except (MirrorgradError, TypeError, ValueError, AssertionError):
+        pass  # if it is a real mistake, it shows again below, with plain numbers in its message
+    return make(exact)
+
+
+class TracedPrograms(StoredPrograms):
+    """Traces the model for each new kind of batch, and again after a change.
+
+    While training runs, the engine has the numbers, and the model's variables are lent to it. So a
+    plain step spends nothing on keeping the two in step.
+    """
+
+    model: Module
+
+    def __init__(
+        self, engine: Engine, model: Module, loss: Callable[..., Any], optimizer: Optimizer
+    ) -> None:
+        super().__init__(engine, [], optimizer)
+        self.model, self.loss = model, loss
+        self._loans: dict[str, tuple[Variable, Callable[[], np.ndarray]]] = {}
+        self._predictors: list[Backbone] = []
+        self._modes: list[bool] = []
+        self._last_batch: Contents | None = None
+
+    def contents(self, batch: Batch) -> Contents:
+        dtypes = {parameter.dtype for parameter in self.model.parameters()}
+        return batch.contents(np.result_type(*dtypes) if dtypes else None)
+
+    def catch_up(self) -> bool:
+        # A whole model in eval() still trains in its training form. A layer alone in it does not.
+        modes = [module.training or not self.model.training for module in self.model.modules()]
+        is_stale = (self._settings_seen, self._modes) != (EDITS.settings, modes)
+        self._settings_seen, self._modes = EDITS.settings, modes
+        if is_stale:
+            self.trainings, self._predictors = [], []
+        elif self.trainings:
+            self._borrow()
+        return is_stale
+
+    def current(self) -> Sequence[Training]:
+        if self._last_batch is None:
+            raise ArgumentError(
+                "the trainer has seen no data, so its model has not been traced yet",
+                "call update or fit first",
+            )
+        return self.trainings or [self.training(self._last_batch)]
+
+    def training(self, batch: Contents) -> Training:
+        known = next((each for each in self.trainings if _fits(each.batch_types, batch)), None)
+        if known is not None:
+            return known
+        training, backbone = _for_any_batch_size(lambda types: self._set_up(types, batch), batch)
+        # If the trace has come out as before, the step that was compiled for it still serves.
+        earlier = self.engine.history.trainings[-4:]
+        training = next((each for each in earlier if each.is_like(training)), training)
+        self._adopt(backbone, training)
+        same_state = [each for each in self.trainings if each.contents == training.contents]
+        self.trainings, self._last_batch = [*same_state, training], batch
+        self._settings_seen = EDITS.settings  # a forward method may set attributes as it is traced
+        return training
+
+    def predictor(self, inputs: Contents) -> Predictor:
+        for backbone in self._predictors:
+            if _fits(backbone.program["backbone"].signature.params[: len(inputs)], inputs):
+                break
+        else:
+            backbone = _for_any_batch_size(lambda types: self._trace(types, training=False), inputs)
+            self._predictors.append(backbone)
+            self._settings_seen = EDITS.settings
+        held = [*backbone.params.values(), *backbone.states.values()]
+        return Predictor(backbone.program, held, backbone.predictions)
+
+    def params(self) -> dict[str, np.ndarray]:
+        return {name: parameter.array for name, parameter in self.model.named_parameters()}
+
+    def states(self) -> dict[str, np.ndarray]:
+        return {name: buffer.array for name, buffer in self.model.named_buffers()}
+
+    def _trace(self, inputs: Sequence[TensorType], training: bool = True) -> Backbone:
+        for part in (*self.model.modules(), self.loss, self.optimizer):
+            watch(part)
+        return trace_model(self.model, inputs, training)
+
+    def _set_up(self, types: Sequence[TensorType], batch: Contents) -> tuple[Training, Backbone]:
+        input_count = sum(name[0] == "x" for name, _ in batch)
+        backbone = self._trace(types[:input_count])
+        if not backbone.params:
+            raise ArgumentError(
+                f"this {type(self.model).__name__} has no parameter to train",
+                "wrap its weights in nn.Parameter, and leave some with requires_grad=True",
+            )
+        program, count = backbone.program, backbone.predictions.size
+        inference = program["backbone"]
+        form = program.get(TRAINING_FORM, inference)
+
+        def loss(*values: Any) -> Any:
+            predictions, targets = backbone.predictions.build(values[:count]), values[count:]
+            return self.loss(predictions, targets[0] if len(targets) == 1 else targets or None)
+
+        loss.__wrapped__ = self.loss  # type: ignore[attr-defined]
+        variables = [*[None] * input_count, *backbone.params.values(), *backbone.states.values()]
+        loss_args = [*form.signature.results[:count], *types[input_count:]]
+        assert self.optimizer is not None
+        trained = SetupTrainer(loss, self.optimizer, loss_args, variables=variables)(program)
+        evaluation = None
+        if form is not inference and form.signature == inference.signature:
+            plain = Library(f for f in program.values() if f is not form).program(inference)
+            evaluation = append_loss(plain, loss, loss_args, None, count, variables=variables)
+        return Training(trained, evaluation, copy.copy(self.optimizer)), backbone
+
+    def _adopt(self, backbone: Backbone, training: Training) -> None:
+        """Lay the engine's state out for a new trace, with the model's present numbers in it."""
+        for variable, _ in self._loans.values():
+            variable.array  # noqa: B018 - reading it ends the loan, before the layout changes
+        held = {**backbone.params, **backbone.states}
+        keys = {
+            n: np.array([self.engine.history.seed, 0]) for n, v in held.items() if v is RANDOM_KEY
+        }
+        self._loans = {n: (v, self._fetcher(n)) for n, v in held.items() if n not in keys}
+        self.engine.arrange(training, keys)
+        self._borrow()
+
+    def _fetcher(self, name: str) -> Callable[[], np.ndarray]:
+        return lambda: self.engine.state[name].copy()
+
+    def _borrow(self) -> None:
+        for name, (variable, fetch) in self._loans.items():
+            if not variable.is_lent_to(fetch):
+                if not same_bytes(variable.array, self.engine.state[name]):
+                    self.engine.set({name: variable.array})
+                variable.lend(fetch)

@@ -1,0 +1,22 @@
+"""Weights alone, as a plain safetensors file that PyTorch reads and writes too."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mirrorgrad.nn.module import Module
+from mirrorgrad.train.container import PathLike, read_tensors, write_tensors
+
+
+def save_weights(model: Module, path: PathLike) -> None:
+    """Write `model.state_dict()`. In PyTorch: `load_state_dict(safetensors.torch.load_file(path))`."""
+    write_tensors(path, model.state_dict(), {"format": "pt"})
+
+
+def load_weights(model: Module, path: PathLike, strict: bool = True) -> None:
+    """Read a plain safetensors file into the model. If any name or shape is wrong, nothing changes."""
+    tensors, _ = read_tensors(path)
+    state = {
+        name: a.astype(np.float32) if a.dtype == np.float16 else a for name, a in tensors.items()
+    }
+    model.load_state_dict(state, strict)
