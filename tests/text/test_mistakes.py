@@ -50,6 +50,7 @@ SAVED = {
     "trailing spaces": lambda text: text.replace("\n", " \t \n").rstrip("\n"),
     "pasted": indented,
     "pasted from its first word": lambda text: indented(text.partition("\n")[2]).lstrip(),
+    "from a terminal": lambda text: text.replace("def", "\x1b[1;32mdef\x1b[0m"),
     "from a web page": lambda text: text.replace("  ", "\u00a0 "),
     "decomposed accents": lambda text: re.sub(
         r"(?<![\w'])\w+", lambda word: unicodedata.normalize("NFD", word[0]), text
@@ -193,25 +194,6 @@ STRANGERS = [
     "-1", "0", "1", "2", "1.5", "None", "True", "()", "(0,)", "[]", "{}", "''", "n", "f32", "i64",
     "Tape", "nan", "9" * 20,
 ]  # fmt: skip
-    "-1",
-    "0",
-    "1",
-    "2",
-    "1.5",
-    "None",
-    "True",
-    "()",
-    "(0,)",
-    "[]",
-    "{}",
-    "''",
-    "n",
-    "f32",
-    "i64",
-    "Tape",
-    "nan",
-    "99999999999999999999",
-]
 
 
 def mutations(text, count):

@@ -22,6 +22,7 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be",
 }  # fmt: skip
 _DECLARED_ENCODING = re.compile(rb"(?:[^\r\n]*\r?\n)??[ \t]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)")
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 # The printer escapes all of these inside strings, so replacing them everywhere loses nothing.
 _REPLACEMENTS = {
     "\r\r\n": "\n", "\r\n": "\n", "\r": "\n", "\ufeff": "", "\u200b": "", "\u00a0": " ", "\f": "",
@@ -45,6 +46,7 @@ class Source:
         text = content if isinstance(content, str) else self._decoded(bytes(content))
         for old, new in _REPLACEMENTS.items():
             text = text.replace(old, new)
+        text = _COLOUR_CODE.sub("", text)  # as in a terminal log of TVM's mod.show()
         if text.count("\n") > MAX_LINES:
             raise self._too_long(f"{MAX_LINES:,} lines")
         self.text = text.rstrip("\x1a")  # DOS's end-of-file mark
