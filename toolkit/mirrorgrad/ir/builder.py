@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mirrorgrad.errors import LimitError, MirrorgradError
+from mirrorgrad.ir.collector import note_held
 from mirrorgrad.ir.function import AdjointMap, Argument, Function
 from mirrorgrad.ir.graph import FrozenDict, Node, Value, write_graph
 from mirrorgrad.ir.op import CONST, PARAM, Attrs, Op, Signatures
@@ -74,6 +75,7 @@ class Builder:
 
     def const(self, array: np.ndarray | np.generic, origin: Origin = NOWHERE) -> Value:
         attrs = {"value": frozen_array(array)}
+        note_held(array)
         return Value(self.append(CONST, (), attrs, (type_of(array),), origin).id)
 
     def name_of(self, value: Value) -> str | None:

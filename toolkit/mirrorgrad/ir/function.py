@@ -45,15 +45,19 @@ class AdjointMap:
         def follow(table: Mapping[Any, Value]) -> dict[Any, Value]:
             return {key: moved[value] for key, value in table.items() if value in moved}
 
-        tables = map(follow, (self.values, self.adjoints, self.contributions))
-        return AdjointMap(self.forward, self.target, *tables)
+        values, adjoints = follow(self.values), follow(self.adjoints)
+        return AdjointMap(self.forward, self.target, values, adjoints, follow(self.contributions))
 
 
 class Function:
     """An immutable function. `graph` is the only store; all else here is read from it."""
 
     def __init__(self, graph: nx.MultiDiGraph) -> None:
-        self.graph = graph
+        self._graph = graph
+
+    @property
+    def graph(self) -> nx.MultiDiGraph:
+        return self._graph
 
     @property
     def name(self) -> str:
@@ -139,6 +143,9 @@ class Function:
 
     def __hash__(self) -> int:
         return hash(self.signature)
+
+    def __deepcopy__(self, memo: object) -> Function:
+        return self  # ops are known by identity, so a copy of one would be a different op
 
     def __repr__(self) -> str:
         from mirrorgrad.ir.printer import print_function

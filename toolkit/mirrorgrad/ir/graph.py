@@ -7,14 +7,13 @@ An edge with the key "token" carries no value: it orders two effects.
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import networkx as nx
 
 from mirrorgrad.errors import UnsupportedError
+from mirrorgrad.ir.collector import collector_paused as collector_paused
 from mirrorgrad.ir.op import Attrs, Op
 from mirrorgrad.ir.types import Type
 from mirrorgrad.origin import Origin
@@ -74,18 +73,6 @@ class FrozenDict(_OpenDict):
 
 class Graph(nx.MultiDiGraph):
     node_attr_dict_factory = edge_attr_dict_factory = graph_attr_dict_factory = _OpenDict
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Python's cycle collector rescans a growing graph again and again, and frees nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def write_graph(nodes: Sequence[Node], **boundary: Any) -> nx.MultiDiGraph:

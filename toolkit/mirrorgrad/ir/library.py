@@ -113,14 +113,19 @@ class Library:
         functions = reachable([program[entry]], program.__getitem__)
         renamed = {f.name: self.reserve(f.name, f.signature) for f in functions}
         for function in functions:
-            rewriter = Rewriter(function, self.builder())
-
-            def visit(node: Node, args: Sequence[Value], to: Rewriter = rewriter) -> list[Value]:
-                callees = {attr: renamed[node.attrs[attr]] for attr in node.op.callee_attrs}
-                return to.keep(node._replace(attrs={**node.attrs, **callees}), args)
-
-            self.add(rewriter.run(visit).finish(name=renamed[function.name], private=True))
+            self.add(self.with_names(function, renamed, private=True))
         return self[renamed[entry]]
+
+    def with_names(self, function: Function, names: Mapping[str, str], **boundary: Any) -> Function:
+        """The function with new names for itself and its callees, where `names` has them."""
+        rewriter = Rewriter(function, self.builder())
+
+        def visit(node: Node, args: Sequence[Value]) -> list[Value]:
+            roles = zip(node.op.callee_attrs, node.callees)
+            callees = {role: names.get(callee, callee) for role, callee in roles}
+            return rewriter.keep(node._replace(attrs={**node.attrs, **callees}), args)
+
+        return rewriter.run(visit).finish(name=names.get(function.name, function.name), **boundary)
 
     def program(self, entry: Function, attrs: Attrs | None = None) -> Program:
         """The entry, every public function, and the helpers that they call."""

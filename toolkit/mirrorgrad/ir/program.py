@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mirrorgrad.errors import MirrorgradError
+from mirrorgrad.errors import MirrorgradError, StructureError
 from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.graph import FrozenDict
 from mirrorgrad.ir.op import Attrs, attr_key
@@ -76,6 +76,9 @@ class Program(Mapping[str, Function]):
     def __hash__(self) -> int:
         return hash((self.entry, frozenset(self)))
 
+    def __deepcopy__(self, memo: object) -> Program:
+        return self
+
     def __repr__(self) -> str:
         from mirrorgrad.ir.printer import print_program
 
@@ -85,6 +88,15 @@ class Program(Mapping[str, Function]):
         from mirrorgrad.ir.printer import highlight, print_program
 
         return highlight(print_program(self, brief=True))
+
+
+def require_program(program: Program) -> Program:
+    if not isinstance(program, Program):
+        raise StructureError(
+            f"expected a Program, but got a {type(program).__name__}",
+            "make one with mg.trace(f, *args)",
+        )
+    return program
 
 
 def frozen_array(array: np.ndarray | np.generic) -> np.ndarray:
@@ -97,6 +109,8 @@ def frozen_array(array: np.ndarray | np.generic) -> np.ndarray:
 def _frozen(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return tuple(map(_frozen, value))
+    if isinstance(value, Mapping):
+        return FrozenDict({key: _frozen(item) for key, item in value.items()})
     if isinstance(value, np.generic):
         return value.item()
     return frozen_array(value) if isinstance(value, np.ndarray) else value

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from mirrorgrad.ir.builder import Builder
+from mirrorgrad.ir.collector import collector_paused
 from mirrorgrad.ir.function import Function
-from mirrorgrad.ir.graph import Node, Value, collector_paused
+from mirrorgrad.ir.graph import Node, Value
 from mirrorgrad.ir.op import PARAM
 
 #: Given a node and its arguments in the new function, gives its results there, or None to drop it.

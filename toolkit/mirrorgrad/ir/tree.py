@@ -22,6 +22,10 @@ class Tree:
     def size(self) -> int:
         return 1 if self.kind == "leaf" else sum(child.size for child in self.children)
 
+    def named_tuples(self) -> tuple[Any, ...]:
+        """The class of each named tuple within, and None for other parts. `==` ignores them."""
+        return self.named_tuple, *(cls for child in self.children for cls in child.named_tuples())
+
     def build(self, leaves: Iterable[Any]) -> Any:
         """The nested value that has these leaves."""
         return self._build(iter(leaves))

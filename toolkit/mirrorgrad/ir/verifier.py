@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import networkx as nx
 
-from mirrorgrad.errors import InvalidProgramError
+from mirrorgrad.errors import InvalidProgramError, MirrorgradError
 from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.graph import TOKEN, Value
 from mirrorgrad.ir.op import PARAM
@@ -27,7 +27,9 @@ def verify(program: Program) -> Program:
 def _graph_problem(graph: nx.MultiDiGraph) -> str | None:
     if list(graph) != list(range(len(graph))):
         return "the nodes are not numbered in running order"
-    for node in graph:
+    for node, data in graph.nodes(data=True):
+        if data["op"] != data["definition"].name:
+            return f"node {node} is named {data['op']}, but is defined as {data['definition'].name}"
         edges = list(graph.in_edges(node, keys=True, data="result"))
         positions = sorted(key for _, _, key, _ in edges if key != TOKEN)
         if positions != list(range(len(positions))):
@@ -59,11 +61,16 @@ def _function_problem(function: Function, program: Program) -> str | None:
     for node in function.nodes:
         if node.op is not PARAM:
             operands = function.types_of(node.args)
-            types = node.op.result_types(operands, node.attrs, lambda f: program[f].signature)
+            try:
+                types = node.op.result_types(operands, node.attrs, lambda f: program[f].signature)
+            except MirrorgradError as error:
+                return f"{node.op.name} at node {node.id} breaks its type rule: {error.problem}"
             if types != node.types:
                 return f"{node.op.name} at node {node.id} gives {types}, not {node.types}"
     if table := function.adjoint_map:
         for forward, own in [*table.values.items(), *table.adjoints.items()]:
             if own not in values or function.type_of(own) != table.forward.type_of(forward):
                 return f"the adjoint map's entry for node {forward.node} is stale"
+        if not values.issuperset(table.contributions.values()):
+            return "a contribution in the adjoint map is stale"
     return None

@@ -20,6 +20,7 @@ from mirrorgrad.ir.program import reachable
 from mirrorgrad.ir.types import Type, is_differentiable, is_stateful
 from mirrorgrad.ops import control
 from mirrorgrad.ops.base import TensorOp
+from mirrorgrad.ops.references import ref_create, ref_read, ref_write
 
 Positions: TypeAlias = tuple[int, ...]
 
@@ -91,12 +92,22 @@ def _summary(library: Library, name: str) -> tuple[int, ...]:
     return library.memo["flow", name]
 
 
+def _private_cells(function: Function) -> set[Value]:
+    """The references that are made here, and are only read and written, never passed on."""
+    made, passed_on = set(), set(function.results)
+    for node in function.nodes:
+        if node.op is ref_create:
+            made.add(Value(node.id))
+        passed_on.update(node.args[1:] if node.op in (ref_read, ref_write) else node.args)
+    return made - passed_on
+
+
 def active_values(
     library: Library, function: Function, wanted: Positions, live: Positions
 ) -> set[Value]:
     """The values that vary with a `wanted` parameter and also influence a `live` result.
 
-    What passes through a mutable cell is not followed: it is taken to do both.
+    What is put in a mutable cell is taken to do both, unless no read that matters can see it.
     """
     varied = {function.params[at] for at in wanted}
     steps = []
@@ -110,10 +121,18 @@ def active_values(
                 if moves and is_differentiable(type_):
                     varied.add(result)
     useful = {function.results[at] for at in live}
+    private, awaited = _private_cells(function), set()
     for node, sources in reversed(steps):
         useful.update(r for r, type_ in zip(node.results, node.types) if is_stateful(type_))
         outgoing = _mask(at for at, r in enumerate(node.results) if r in useful and r in varied)
         needed = -1 if node.effect else _union(sources, outgoing)
+        if node.op is ref_read and outgoing:
+            awaited.add(node.args[0])
+        elif node.op is ref_create or node.op is ref_write:
+            cell = node.args[0] if node.op is ref_write else Value(node.id)
+            if cell in private and cell not in awaited:
+                continue
+            awaited.discard(cell)
         useful.update(arg for at, arg in enumerate(node.args) if needed >> at & 1)
     return varied & useful
 

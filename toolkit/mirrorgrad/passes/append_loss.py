@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from mirrorgrad.errors import ArgumentError, StructureError
 from mirrorgrad.ir.function import Argument
 from mirrorgrad.ir.library import Library
-from mirrorgrad.ir.program import Program
+from mirrorgrad.ir.program import Program, require_program
 from mirrorgrad.ir.tree import LEAF, flatten
 from mirrorgrad.ir.types import TensorType
 from mirrorgrad.origin import definition_of
@@ -37,16 +38,19 @@ def append_loss(
     `variables` says which of a model's variables each parameter stands for, in case the loss reads
     them itself, as a weight penalty does.
     """
-    backbone, library = program[name or program.entry], Library(program.values())
+    backbone = require_program(program)[name or program.entry]
+    library = Library(program.values())
     count = len(backbone.results) if num_outputs is None else num_outputs
     if not 0 < count <= len(backbone.results):
         raise ArgumentError(
-            f"{backbone.name} has {len(backbone.results)} results, so {count} cannot be predictions",
+            f"{backbone.name} has {len(backbone.results)} results, not {count} predictions",
             "count the results that the loss takes",
         )
     if isinstance(loss, Program):
         loss_args = loss_args or loss[loss.entry].signature.params
     target_types = _target_types(backbone.signature.results[:count], loss_args)
+    if not isinstance(loss, Program):
+        _check_loss(loss, count + len(target_types))
 
     with Trace(library) as trace:
         params = [
@@ -82,6 +86,24 @@ def append_loss(
         function, results[0], "the loss", 'reduce it with np.mean, or use reduction="mean"'
     )
     return library.program(function, program.attrs)
+
+
+def _check_loss(loss: Callable[..., Any], count: int) -> None:
+    if isinstance(loss, type) or not callable(loss):
+        raise ArgumentError(
+            f"{loss!r} is not a loss",
+            "pass one such as nn.MSELoss(), with the brackets, or a function of predictions and "
+            "targets",
+        )
+    try:
+        inspect.signature(getattr(loss, "forward", loss)).bind(*range(count))
+    except TypeError as mismatch:
+        raise StructureError(
+            f"the loss takes different arguments from the {count} it is given: {mismatch}",
+            "make it take the predictions and then the targets, as loss_args lists them",
+        ) from None
+    except ValueError:  # a built-in that has no signature
+        pass
 
 
 def _target_types(

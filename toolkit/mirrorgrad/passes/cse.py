@@ -8,13 +8,13 @@ from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.graph import Node, Value
 from mirrorgrad.ir.library import Library
 from mirrorgrad.ir.op import attr_key
-from mirrorgrad.ir.program import Program
+from mirrorgrad.ir.program import Program, require_program
 from mirrorgrad.ir.rewriter import Rewriter
 
 
 def cse(program: Program) -> Program:
     """Compute each expression once. Parameters, effects and checkpointed work are never merged."""
-    library = Library(program.values())
+    library = Library(require_program(program).values())
     return program.map(lambda function: without_repeats(function, library))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.graph import Node
 from mirrorgrad.ir.library import Library
-from mirrorgrad.ir.program import Program, reachable
+from mirrorgrad.ir.program import Program, reachable, require_program
 from mirrorgrad.ir.rewriter import Rewriter
 from mirrorgrad.ops import control
 from mirrorgrad.ops.references import closure, ref_create, ref_read, ref_write
@@ -19,7 +19,7 @@ def dead_code(program: Program) -> Program:
 
     Guards stay, and so does every write that anything might read.
     """
-    library = Library(program.values())
+    library = Library(require_program(program).values())
     cleaned = program.map(lambda function: without_dead_nodes(function, library))
     return Library(cleaned.values()).program(cleaned[program.entry], program.attrs)
 

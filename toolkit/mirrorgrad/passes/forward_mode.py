@@ -11,8 +11,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from mirrorgrad.errors import MirrorgradError, UnsupportedError
+from mirrorgrad.ir.collector import collector_paused
 from mirrorgrad.ir.function import Function
-from mirrorgrad.ir.graph import Node, Value, collector_paused
+from mirrorgrad.ir.graph import Node, Value
 from mirrorgrad.ir.op import PARAM
 from mirrorgrad.ir.recording import Array
 from mirrorgrad.ir.types import FunctionType, RefType, Type, is_stateful
@@ -150,7 +151,7 @@ def _transposed(
 
     def pushed(*anywhere: Tracer) -> list[Tracer]:
         linear = nested("pullback", types, pulled)
-        function, operands = linear.finish("pullback"), [*anywhere, *linear.captures]
+        function, operands = linear.finish("<pullback>"), [*anywhere, *linear.captures]
         if node.op is control.custom_call:  # open the call, to see whether the rule is linear
             function = inlined(function, current_trace().library)
         swept = sweep(function, operands, tuple(range(len(types))), tuple(range(len(args))))

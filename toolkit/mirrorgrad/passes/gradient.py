@@ -16,9 +16,9 @@ from mirrorgrad.ir.function import AdjointMap, Function
 from mirrorgrad.ir.graph import Value
 from mirrorgrad.ir.library import Library
 from mirrorgrad.ir.op import CONST
-from mirrorgrad.ir.program import Program
+from mirrorgrad.ir.program import Program, require_program
 from mirrorgrad.ir.recording import Array
-from mirrorgrad.ir.tree import flatten
+from mirrorgrad.ir.tree import LEAF, flatten
 from mirrorgrad.ir.types import TensorType, is_float
 from mirrorgrad.ops.arithmetic import copy
 from mirrorgrad.passes.activity import Positions, uses_references
@@ -62,7 +62,7 @@ def gradient(
     """
     if mode not in _MODES:
         raise ArgumentError(f"there is no mode {mode!r}", f"use {' or '.join(map(repr, _MODES))}")
-    forward = program[name or program.entry]
+    forward = require_program(program)[name or program.entry]
     target = _target(forward, target_index)
     chosen = _chosen_params(forward, require_grads)
     wanted = tuple(sorted(set(flatten(chosen)[0])))
@@ -104,11 +104,10 @@ def gradient(
     )
     table = AdjointMap(
         forward,
-        forward.results[target],
-        *(
-            {key: tracer.value for key, tracer in part.items()}  # type: ignore[attr-defined]
-            for part in (swept.values, swept.adjoints, swept.contributions)
-        ),
+        target=forward.results[target],
+        values={key: tracer.value for key, tracer in swept.values.items()},
+        adjoints={key: tracer.value for key, tracer in swept.adjoints.items()},
+        contributions={key: tracer.value for key, tracer in swept.contributions.items()},
     )
     adjoint = builder.finish(
         new_name, params, [leaf.value for leaf in leaves],
@@ -138,7 +137,7 @@ def _target(function: Function, target_index: int) -> int:
     """The place among the flat results of the one to differentiate."""
     tree = function.result_tree
     members = tree.children if tree.kind in ("tuple", "list") else (tree,)
-    if not -len(members) <= target_index < len(members) or members[target_index].kind != "leaf":
+    if target_index not in range(-len(members), len(members)) or members[target_index] != LEAF:
         raise StructureError(
             f"{function.name} returns {tree}, which has no array at target_index={target_index}",
             "return the scalar to differentiate, alone or as that member of a tuple",

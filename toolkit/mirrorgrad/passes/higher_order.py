@@ -8,9 +8,9 @@ references need no thought of their own: whatever ran is what is undone.
 
 A value of the original program is a tuple of values here:
 
-    float        (the value, a reference to its adjoint, or None if it needs none)
-    Ref[T]       one reference for each member of T's tuple
-    anything else    (the value,), where closures and tapes take and hold such tuples in turn
+    float or Tape    (the value, a reference to its adjoint, or None if it needs none)
+    Ref[T]           one reference for each member of T's tuple
+    anything else    (the value,), where closures and RefTapes take and hold such tuples in turn
 """
 
 from __future__ import annotations
@@ -19,18 +19,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from mirrorgrad.errors import UnsupportedError
+from mirrorgrad.ir.collector import collector_paused
 from mirrorgrad.ir.function import Function
-from mirrorgrad.ir.graph import Node, Value, collector_paused
+from mirrorgrad.ir.graph import Node, Value
 from mirrorgrad.ir.op import PARAM
 from mirrorgrad.ir.recording import Array
-from mirrorgrad.ir.types import (
-    FunctionType,
-    RefType,
-    TapeType,
-    TensorType,
-    Type,
-    is_float,
-)
+from mirrorgrad.ir.types import TAPE, FunctionType, RefType, TensorType, Type, is_float, is_stateful
 from mirrorgrad.ops import control, references, tapes
 from mirrorgrad.ops.references import ref_create, ref_read, ref_write
 from mirrorgrad.passes.activity import (
@@ -51,6 +45,10 @@ Paired: TypeAlias = tuple[Any, ...]
 BACKPROPAGATOR = RefType(FunctionType((), ()))
 
 
+def _has_adjoint(type_: Type) -> bool:
+    return is_float(type_) or type_ == TAPE
+
+
 def _paired_types(types: Iterable[Type]) -> tuple[Type, ...]:
     flat: list[Type] = []
     for type_ in types:
@@ -59,10 +57,8 @@ def _paired_types(types: Iterable[Type]) -> tuple[Type, ...]:
         elif isinstance(type_, FunctionType):
             params = (BACKPROPAGATOR, *_paired_types(type_.params))
             flat.append(FunctionType(params, _paired_types(type_.results)))
-        elif isinstance(type_, TapeType):
-            flat.append(TapeType(holds_refs=True))
         else:
-            flat += [type_, RefType(type_)] if is_float(type_) else [type_]
+            flat += [type_, RefType(type_)] if _has_adjoint(type_) else [type_]
     return tuple(flat)
 
 
@@ -71,7 +67,7 @@ def _new_adjoint(type_: Type) -> Tracer:
 
 
 def _add_to(adjoint: Tracer, part: Array) -> None:
-    ref_write(adjoint, ref_read(adjoint)[0] + part)
+    ref_write(adjoint, tapes.accumulate(ref_read(adjoint)[0], part))
 
 
 def _flat(values: Iterable[Paired]) -> list[Tracer]:
@@ -85,7 +81,7 @@ def _grouped(flat: Iterable[Tracer], types: Iterable[Type]) -> list[Paired]:
 
 
 def _plain(values: Iterable[Tracer]) -> list[Paired]:
-    return [(value, None) if is_float(value.type) else (value,) for value in values]
+    return [(value, None) if _has_adjoint(value.type) else (value,) for value in values]
 
 
 class _Forward:
@@ -131,12 +127,14 @@ class _Forward:
         live: Positions,
     ) -> list[Paired]:
         op, library = node.op, current_trace().library
-        only_tensors = all(isinstance(type_, TensorType) for type_ in [*types, *node.types])
-        if only_tensors and not live:
+        stateless = not any(map(is_stateful, [*types, *node.types]))
+        if stateless and not live:
             return _plain(copy_node(node, [arg[0] for arg in args]))
-        recomputes = op is control.checkpoint and only_tensors
-        recomputes = recomputes and not uses_references(library, library[node.attrs["callee"]])
-        if op.single_result or op is control.custom_call or recomputes:
+        if op is control.checkpoint:  # it recomputes by the first-order rule, where that can serve
+            one_step = stateless and not uses_references(library, library[node.attrs["callee"]])
+        else:
+            one_step = op is control.custom_call or (stateless and not node.callees)
+        if one_step:
             return self._by_chain_rule(node, args, wanted, live)
         if op is control.scan:
             return self._scan(node, args, types, *loop_positions(library, node, wanted, live))
@@ -186,13 +184,8 @@ class _Forward:
             return [out for pair in zip(args[0], _flat(args[1:])) for out in ref_write(*pair)]
         if op is tapes.pack:
             return tapes.pack(*_flat(args), holds_refs=True)
-        if op is tapes.unpack:
-            return tapes.unpack(args[0][0], types=_paired_types(node.types))
-        raise UnsupportedError(
-            "the higher-order mode cannot go through a second derivative that the first-order "
-            "mode made of a call, branch or loop",
-            'use mode="higher_order" for the inner derivatives too',
-        ).at(node.origin, op.name)
+        assert op is tapes.unpack, f"{op.name} has no rule in the higher-order mode"
+        return tapes.unpack(args[0][0], types=_paired_types(node.types))
 
     def _while(
         self, node: Node, args: list[Paired], wanted: Positions, live: Positions
@@ -223,9 +216,9 @@ class _Forward:
         """Each row has an adjoint of its own. Their references travel in a stack of tapes."""
         attrs, body = node.attrs, current_trace().library[node.attrs["body"]]
         carries, end, length = attrs["carries"], attrs["carries"] + attrs["rows"], attrs["length"]
-        split = [at for at in wanted if carries <= at < end and is_float(types[at])]
+        split = [at for at in wanted if carries <= at < end and _has_adjoint(types[at])]
         split = [at for at in split if args[at][1] is not None]
-        joined = [at for at in live if at >= carries and is_float(node.types[at])]
+        joined = [at for at in live if at >= carries and _has_adjoint(node.types[at])]
         row_adjoints = tuple(RefType(row_type(types[at])) for at in split)
         output_adjoints = tuple(RefType(row_type(node.types[at])) for at in joined)
 
@@ -301,10 +294,10 @@ class ReferenceSweep:
     ) -> None:
         self.function, self.wanted, self.live = function, wanted, live
         boundary = [*function.signature.params, *function.signature.results]
-        if not all(isinstance(type_, TensorType) for type_ in boundary):
+        if any(map(is_stateful, boundary)):
             raise UnsupportedError(
-                f"{function.name} takes or returns a reference, a closure or a tape, or uses one "
-                "from outside, so it cannot be differentiated by itself",
+                f"{function.name} takes or returns a reference or a closure, or uses one from "
+                "outside, so it cannot be differentiated by itself",
                 "create references inside the function that you differentiate, and return arrays",
             )
         hints = current_trace().hints

@@ -10,7 +10,7 @@ from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.graph import Node, Value
 from mirrorgrad.ir.library import Library
 from mirrorgrad.ir.op import Op
-from mirrorgrad.ir.program import Program, reachable
+from mirrorgrad.ir.program import Program, reachable, require_program
 from mirrorgrad.ir.rewriter import Rewriter
 from mirrorgrad.ops import control
 
@@ -20,7 +20,8 @@ def inline(program: Program) -> Program:
 
     Checkpoints and calls with a custom rule stay, since opening them would change their gradient.
     """
-    opened = open_calls(program.values(), Library(program.values()), (control.call,))
+    library = Library(require_program(program).values())
+    opened = open_calls(program.values(), library, (control.call,))
     return Library(opened.values()).program(opened[program.entry], program.attrs)
 
 

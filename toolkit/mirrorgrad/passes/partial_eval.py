@@ -16,12 +16,13 @@ from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.graph import Node, Value
 from mirrorgrad.ir.library import Library
 from mirrorgrad.ir.op import CONST, PARAM, Op
-from mirrorgrad.ir.program import Program
+from mirrorgrad.ir.program import Program, require_program
 from mirrorgrad.ir.rewriter import Rewriter
 from mirrorgrad.ir.types import TapeType, TensorType, is_stateful
 from mirrorgrad.ops import control, references, tapes
 from mirrorgrad.ops.shapes import broadcast_to, concatenate, reshape
 from mirrorgrad.ops.slicing import index
+from mirrorgrad.passes.activity import uses_references
 from mirrorgrad.passes.inline import within
 from mirrorgrad.passes.simplify import emit_simplified
 
@@ -40,7 +41,7 @@ def partial_eval(program: Program, fuel: int = DEFAULT_FUEL) -> Program:
     """
     if not isinstance(fuel, int) or fuel < 0:
         raise ArgumentError(f"the fuel is {fuel!r}", "give a whole number of 0 or more")
-    library = Library(program.values())
+    library = Library(require_program(program).values())
     evaluated = []
     for function in sorted(program.values(), key=lambda f: (f.name != program.entry, f.private)):
         evaluator = _Evaluator(function, library, fuel)
@@ -128,7 +129,7 @@ class _Evaluator:
 
     def _while(self, node: Node, args: Values) -> Evaluation:
         carry, fixed = args[: len(node.types)], args[len(node.types) :]
-        test_writes = any(each.effect for each in self.library[node.attrs["test"]].nodes)
+        test_writes = uses_references(self.library, self.library[node.attrs["test"]])
         while True:
             size, store = len(self.builder.nodes), dict(self.store) if test_writes else self.store
             (verdict,) = yield self._body(node, node.attrs["test"], [*carry, *fixed])

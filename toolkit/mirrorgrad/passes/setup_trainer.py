@@ -12,7 +12,7 @@ from mirrorgrad.errors import ArgumentError, ShapeError, StructureError
 from mirrorgrad.ir.dims import is_symbolic
 from mirrorgrad.ir.function import Argument, Function
 from mirrorgrad.ir.library import Library
-from mirrorgrad.ir.program import MissingFunctionError, Program
+from mirrorgrad.ir.program import MissingFunctionError, Program, require_program
 from mirrorgrad.ir.recording import Array
 from mirrorgrad.ir.tree import LEAF, flat_tuple, tuple_of
 from mirrorgrad.ir.types import TensorType, type_of
@@ -59,7 +59,7 @@ class SetupTrainer:
     variables: Sequence[Variable | None] = field(default=(), kw_only=True)
 
     def __call__(self, program: Program) -> Program:
-        inputs, params, states = _counts(program)
+        inputs, params, states = _counts(require_program(program))
         form = TRAINING_FORM if TRAINING_FORM in program else "backbone"
         predictions = len(program[form].results) - states
         trained = range(inputs, inputs + params)
@@ -125,7 +125,7 @@ def _counts(program: Program) -> tuple[int, int, int]:
     """How many of the backbone's arguments are inputs, parameters and states."""
     if "backbone" not in program:
         raise MissingFunctionError(
-            f"SetupTrainer needs a function named backbone, but the program has {', '.join(program)}",
+            f"SetupTrainer needs a function named backbone, but there is only {', '.join(program)}",
             "name the model's function backbone",
         )
     for name in ("param_num", "state_num"):

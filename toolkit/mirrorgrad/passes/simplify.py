@@ -13,7 +13,7 @@ from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.graph import FrozenDict, Node, Value
 from mirrorgrad.ir.library import Library
 from mirrorgrad.ir.op import CONST
-from mirrorgrad.ir.program import Program
+from mirrorgrad.ir.program import Program, require_program
 from mirrorgrad.ir.recording import computing
 from mirrorgrad.ir.rewriter import Rewriter
 from mirrorgrad.ir.types import mentions_sizes
@@ -26,7 +26,8 @@ from mirrorgrad.passes.dead_code import dead_code
 
 #: For each op: the operand positions at which a number does nothing, and that number.
 _IDENTITIES: dict[Any, tuple[tuple[int, ...], int]] = {
-    add: ((0, 1), 0), subtract: ((1,), 0), multiply: ((0, 1), 1), divide: ((1,), 1), power: ((1,), 1)
+    add: ((0, 1), 0), subtract: ((1,), 0), multiply: ((0, 1), 1),
+    divide: ((1,), 1), power: ((1,), 1),
 }  # fmt: skip
 
 
@@ -34,7 +35,7 @@ def simplify(program: Program) -> Program:
     """Fold constants, and drop what does nothing: `x * 1`, `x + 0`, `x.T.T`, a tape that is packed
     and unpacked, a branch on a constant. The one change of value is that `-0.0 + 0` stays `-0.0`.
     """
-    library = Library(program.values())
+    library = Library(require_program(program).values())
     return dead_code(program.map(lambda function: simplified(function, library)))
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from mirrorgrad.errors import UnsupportedError
 from mirrorgrad.ir.function import Function
-from mirrorgrad.ir.graph import Node
+from mirrorgrad.ir.graph import Node, Value
 from mirrorgrad.ir.op import Op
 from mirrorgrad.ir.recording import Array
 from mirrorgrad.ir.types import TAPE, FunctionType
@@ -43,10 +43,16 @@ Linearized: TypeAlias = tuple[Values, Pullback]
 
 def _backward_body(sweep: Any) -> Body:
     """The sweep's backward half as a function of its own. Its captures are what must be saved."""
-    signature = sweep.function.signature
+    signature, names = sweep.function.signature, sweep.function.names
+
+    def named(value: Value, adjoint: Tracer) -> Tracer:
+        adjoint.owner.hints.setdefault(adjoint.value, f"{names.get(value, 'result')}_adjoint")
+        return adjoint
 
     def backward(*adjoints: Tracer) -> list[Tracer]:
-        gradients = zip(sweep.wanted, sweep.backward(adjoints))
+        for at, adjoint in zip(sweep.live, adjoints):
+            named(sweep.function.results[at], adjoint)
+        gradients = zip(sweep.wanted, sweep.backward(adjoints, named))
         return [or_zeros(gradient, signature.params[at]) for at, gradient in gradients]
 
     return nested("backward", [signature.results[at] for at in sweep.live], backward)

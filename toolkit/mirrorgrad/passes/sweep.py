@@ -21,8 +21,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from mirrorgrad.errors import MirrorgradError
+from mirrorgrad.ir.collector import collector_paused
 from mirrorgrad.ir.function import Function
-from mirrorgrad.ir.graph import Node, Value, collector_paused
+from mirrorgrad.ir.graph import Node, Value
 from mirrorgrad.ir.op import PARAM
 from mirrorgrad.ir.recording import Array
 from mirrorgrad.ops.base import TensorOp
@@ -81,8 +82,8 @@ class Sweep:
         None means that the parameter has no influence. `finished` sees each adjoint once it is
         whole, and may put a name on it.
         """
-        trace, adjoints = current_trace(), {}
-        self.adjoints, self.contributions = adjoints, {}
+        self.adjoints, self.contributions = {}, {}
+        trace, adjoints = current_trace(), self.adjoints
         for position, seed in zip(self.live, seeds):
             result = self.function.results[position]
             adjoints[result] = accumulate(adjoints.get(result), traced(seed))

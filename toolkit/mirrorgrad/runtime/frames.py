@@ -12,8 +12,9 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from mirrorgrad.errors import DepthError, MirrorgradError, ShapeError
+from mirrorgrad.ir.collector import collector_paused
 from mirrorgrad.ir.function import Function
-from mirrorgrad.ir.graph import Node, Value, collector_paused
+from mirrorgrad.ir.graph import Node, Value
 from mirrorgrad.ir.op import CONST, PARAM
 from mirrorgrad.ir.recording import computing
 from mirrorgrad.ir.types import bind_sizes, mentions_sizes
@@ -174,6 +175,7 @@ class Driver:
                     name, args = sent
                 depths[name] += 1
                 if depths[name] > MAX_DEPTH:
+                    frames.clear()  # a notebook keeps the traceback, and would keep these with it
                     raise self._too_deep(name)
                 frames.append(self._start(name, args))
                 names.append(name)

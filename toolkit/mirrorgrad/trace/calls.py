@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,10 +15,12 @@ from mirrorgrad.ops import control, tapes
 from mirrorgrad.ops.elementwise import cast
 from mirrorgrad.ops.structural import StructuralOp
 from mirrorgrad.origin import definition_of
+from mirrorgrad.trace import aliasing
 from mirrorgrad.trace.recorder import current_trace, traced
 from mirrorgrad.trace.subroutine import (
     Body,
     data_leaves,
+    fixed_key,
     function_name,
     is_data,
     merged_captures,
@@ -67,12 +69,10 @@ def _union(*groups: Sequence[Tracer]) -> list[Tracer]:
     return list({(c.owner, c.value): c for group in groups for c in group}.values())
 
 
-def _key(function: Any, args: Sequence[Any], operands: Sequence[Tracer]) -> Hashable:
+def _key(function: Any, args: Any, operands: Sequence[Tracer]) -> Hashable:
     leaves, tree = flatten(args)
-    fixed = tuple(
-        leaf if isinstance(leaf, str) else id(leaf) for leaf in leaves if not is_data(leaf)
-    )
-    return id(function), tree, fixed, tuple(operand.type for operand in operands)
+    fixed = tuple(None if is_data(leaf) else fixed_key(leaf) for leaf in leaves)
+    return fixed_key(function), tree, fixed, tuple(operand.type for operand in operands)
 
 
 @contextmanager
@@ -90,14 +90,17 @@ def _tracing(key: Any, assumption: _Assumption, name: str) -> Iterator[None]:
         del in_progress[key]
 
 
-def call_function(op: StructuralOp, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+def call_function(
+    op: StructuralOp, function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
+) -> Any:
     """Record a call of `function`, which may call itself through `cond`.
 
     It is traced anew at each call from outside, so a variable that it closes over is never stale.
     Equal traces share one function in the program.
     """
-    trace, operands = current_trace(), data_leaves(args)
-    library, wanted, key = trace.library, function_name(function), _key(function, args, operands)
+    trace, operands = current_trace(), data_leaves((args, keywords))
+    library, wanted = trace.library, function_name(function)
+    key = _key(function, (tuple(args), keywords), operands)
     if (assumed := trace.root.in_progress.get(key)) is not None:
         assumed.used = True
         if assumed.body is None:
@@ -112,14 +115,17 @@ def call_function(op: StructuralOp, function: Callable[..., Any], args: Sequence
                 forget()
                 library.signatures[name] = _signature(assumed.body, assumed.captures)
             try:
-                body = trace_body(trace.child(), function, args, follow_values=not assumed.used)
+                body = trace_body(
+                    trace.child(), function, args, keywords=keywords, follow_values=not assumed.used
+                )
             except ResultNotKnownYet as recursion:
                 if recursion.args[0] != key:
                     raise
                 raise DepthError(
-                    f"{wanted} always calls itself, so the recursion can never end",
-                    "put the recursive call in one branch of mg.cond, and the base case in the other",
-                ) from None
+                    f"{wanted} calls itself outside any mg.cond, so the recursion can never end",
+                    "choose between the base case and the recursive call with mg.cond; Python's "
+                    "own `if` records only one of them",
+                ).at(definition_of(function)) from None
             captures = _union(assumed.captures, body.captures)
             if assumed.holds_for(body, captures):
                 break
@@ -130,18 +136,21 @@ def call_function(op: StructuralOp, function: Callable[..., Any], args: Sequence
                 "return the same shapes and dtypes from the base case and the recursive case",
             )
     if assumed.used:
-        _refuse_assignments(body, "a recursive function")
+        refuse_assignments(body, "a recursive function")
     body.also_return(variables := body.variables)
     captures = _union(captures, body.captures)
     finished = body.finish(name, captures)
     callee = library.add(finished) if assumed.used else library.share(finished, wanted)
-    return body.deliver(op(*operands, *captures, callee=callee), variables)
+    results = op(*operands, *captures, callee=callee)
+    for argument in body.changed:  # NumPy would have changed it here too
+        aliasing.overwrite(argument, None)
+    return body.deliver(results, variables)
 
 
-def _refuse_assignments(body: Body, where: str) -> None:
+def refuse_assignments(body: Body, where: str) -> None:
     if body.variables:
         raise UnsupportedError(
-            f"model state, such as batch-norm statistics or dropout's key, cannot change in {where}",
+            f"model state (batch-norm statistics, dropout's key) cannot change in {where}",
             "move that layer outside, or put the model in eval() mode",
         )
 
@@ -168,7 +177,7 @@ def call_with_rule(
         return emit(assumed)
 
     body = trace_body(trace.child(), function, args)
-    _refuse_assignments(body, "a custom_vjp function")
+    refuse_assignments(body, "a custom_vjp function")
     suffixes = {"callee": "", "forward": "_fwd", "backward": "_bwd"}
     names = {role: library.reserve(wanted + suffix) for role, suffix in suffixes.items()}
     assumed, forget = _Assumption(names, body, body.captures), library.snapshot()
@@ -224,6 +233,8 @@ def _trace_rule(
     names = [argument.name for argument in plain.arguments]
     fits = len(names) == len(args)
     body = trace_body(current_trace().child(), saving, args, names=names if fits else None)
+    refuse_assignments(body, "a custom_vjp rule")
+    refuse_assignments(sending[0], "a custom_vjp rule")
     return body, sending[0]
 
 

@@ -15,7 +15,7 @@ from mirrorgrad.ir.types import TensorType
 from mirrorgrad.ops import control
 from mirrorgrad.ops.elementwise import cast
 from mirrorgrad.ops.shapes import reshaped
-from mirrorgrad.trace.calls import ResultNotKnownYet
+from mirrorgrad.trace.calls import ResultNotKnownYet, refuse_assignments
 from mirrorgrad.trace.recorder import current_trace, traced
 from mirrorgrad.trace.subroutine import (
     Body,
@@ -98,7 +98,7 @@ def cond(
     Only the chosen branch runs, so the other cannot spoil the gradient. Both must return the same
     shapes and dtypes. They may use traced values from outside.
 
-    >>> grad(lambda x: cond(x > 0, np.sqrt, np.negative, x))(-4.0)
+    >>> print(grad(lambda x: cond(x > 0, np.sqrt, np.negative, x))(-4.0))
     -1.0
     """
     trace, test = current_trace(), _truth(pred, "the predicate of cond")
@@ -141,8 +141,8 @@ class _Loop:
     step assigns, such as the random key behind dropout, join the carry.
     """
 
-    def __init__(self, kind: str, init: Any) -> None:
-        self.kind = kind
+    def __init__(self, kind: str, body: Callable[..., Any], init: Any) -> None:
+        self.kind, self.body = kind, body
         self.leaves, self.tree = flatten(init)
         self.variables: list[Any] = []
 
@@ -158,15 +158,19 @@ class _Loop:
             for variable, value in zip(self.variables, state):
                 variable.assign(value)
             if not step:
-                return function(carry, *rest)
+                trace = current_trace()
+                before = dict(trace.assigned)
+                verdict = function(carry, *rest)
+                trace.assigned = {k: v for k, v in trace.assigned.items() if before.get(k) is not v}
+                return verdict
             new, output = function(carry, *rest)
             leaves = self.tree.leaves_of(new, f"the carry that the body of {self.kind} returns")
             return leaves, [variable.current() for variable in self.variables], output
 
-        first, *others = argument_names(getattr(function, "__wrapped__", function), 1 + len(rows))
+        first, *others = argument_names(self.body, 1 + len(rows))
         args = [self.tree.build(self.leaves), self.carry[count:], *rows]
         child, names = current_trace().child(), [first, "state", *others]
-        return trace_body(child, flat, args, follow_values=False, names=names)
+        return trace_body(child, flat, args, follow_values=False, names=names, like=self.body)
 
     def settle(self, step: Callable[..., Any], *rows: Any) -> Body:
         while True:
@@ -215,14 +219,10 @@ def while_loop(cond_fn: Callable[[Any], Any], body: Callable[[Any], Any], init: 
     """
     _require_function(cond_fn, "cond_fn")
     _require_function(body, "body")
-
-    def step(carry: Any) -> tuple[Any, None]:
-        return body(carry), None
-
-    step.__wrapped__ = body  # type: ignore[attr-defined]
-    loop = _Loop("while_loop", init)
-    stepping = loop.settle(step)
+    loop = _Loop("while_loop", body, init)
+    stepping = loop.settle(lambda carry: (body(carry), None))
     testing = loop.trace(lambda carry: _truth(cond_fn(carry), "the result of cond_fn"), step=False)
+    refuse_assignments(testing, "the cond_fn of while_loop")
     captures = merged_captures(stepping, testing)
     outputs = control.while_loop(
         *data_leaves(loop.carry), *captures,
@@ -232,8 +232,12 @@ def while_loop(cond_fn: Callable[[Any], Any], body: Callable[[Any], Any], init: 
 
 
 def _scan_length(stacks: Sequence[Tracer], length: Any) -> Dim:
+    if isinstance(length, int | np.integer) and length < 0:
+        raise ArgumentError(f"scan cannot take {length} steps", "give a length of 0 or more")
     if not all(stack.ndim for stack in stacks):
-        raise ShapeError("scan cannot walk over a scalar", "give xs a first axis to step along")
+        raise ShapeError(
+            "scan cannot walk over a scalar", "make xs an array with a first axis to step along"
+        )
     lengths = {stack.shape[0] for stack in stacks} | (
         {as_dim(length)} if length is not None else set()
     )
@@ -254,8 +258,8 @@ def scan(
 ) -> tuple[Any, Any]:
     """A loop over the first axis of `xs`: `carry, y = body(carry, x)`. Returns `(carry, ys)`.
 
-    >>> scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))
-    (6.0, array([0., 1., 3.]))
+    >>> print(*scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0])))
+    6.0 [0. 1. 3.]
     """
     _require_function(body, "body")
     leaves, tree = flatten(xs)
@@ -271,8 +275,7 @@ def scan(
             )
         return result[0], result[1]
 
-    step.__wrapped__ = body  # type: ignore[attr-defined]
-    loop = _Loop("scan", init)
+    loop = _Loop("scan", body, init)
     stepping = loop.settle(step, tree.build(TensorType(x.shape[1:], x.dtype) for x in stacks))
     carry = data_leaves(loop.carry)
     outputs = control.scan(

@@ -9,6 +9,7 @@ import numpy as np
 
 from mirrorgrad.errors import ShapeError
 from mirrorgrad.ir.builder import Builder
+from mirrorgrad.ir.collector import note_held
 from mirrorgrad.ir.graph import Node, Value
 from mirrorgrad.ir.library import Library
 from mirrorgrad.ir.op import PARAM
@@ -61,6 +62,9 @@ class Examples:
             return None
         args = [(self._known[arg.node] or ())[arg.result] for arg in node.args]
         try:
-            return self._evaluate(node, args, self._library)
+            results = self._evaluate(node, args, self._library)
         except ShapeError:  # the types were checked, so this is a size that is only a name
             return None
+        for result in results:
+            note_held(result)
+        return results

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, Self, cast
 
 import numpy as np
 
 from mirrorgrad.errors import MirrorgradError, TraceError
+from mirrorgrad.ir.collector import collector_paused
 from mirrorgrad.ir.dims import Size
 from mirrorgrad.ir.graph import Node, Value
 from mirrorgrad.ir.library import Library
-from mirrorgrad.ir.op import CONST, Op
+from mirrorgrad.ir.op import CONST, Op, attr_key
 from mirrorgrad.ir.recording import ACTIVE, Array, Holder, Traced, unwrap
 from mirrorgrad.ir.tree import flatten
 from mirrorgrad.ir.types import Type, as_array
@@ -68,6 +69,7 @@ class Trace:
         self.hints: dict[Value, str] = {}
         self.evaluate: Evaluate | None = parent.evaluate if parent else evaluate
         self.examples = Examples(self.builder, library, self.evaluate)
+        self.refusal: Exception | None = None
         self._arrays: dict[int, Value] = {}
         self._namer: Namer = parent._namer if parent else Namer(_offer_name)
         # The rest is used at the root alone.
@@ -85,9 +87,12 @@ class Trace:
     def __enter__(self) -> Self:
         self.is_open = True
         self._token = ACTIVE.set(self)
+        self._pause = ExitStack()
+        self._pause.enter_context(collector_paused())
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        self._pause.close()
         self._namer.flush()
         ACTIVE.reset(self._token)
         self.is_open, self._opener = False, None
@@ -96,6 +101,9 @@ class Trace:
         # For `array[i] = traced`, NumPy wraps our error in one about sequences.
         if type(error) is ValueError and isinstance(error.__cause__, MirrorgradError):
             raise error.__cause__ from None
+        # For `np.zeros(n)` it drops ours altogether.
+        if type(error) is TypeError and self.refusal and "a single integer" in str(error):
+            raise self.refusal from None
 
     @contextmanager
     def resumed(self) -> Iterator[Self]:
@@ -168,11 +176,7 @@ class Trace:
             return self.builder.const(array, origin)
         if (known := self._arrays.get(id(value))) is not None:  # as the same matrix in a loop
             kept = self.builder.nodes[known.node].attrs["value"]
-            if (kept.shape, kept.dtype, kept.tobytes()) == (
-                array.shape,
-                array.dtype,
-                array.tobytes(),
-            ):
+            if attr_key(kept) == attr_key(array):
                 return known
         made = self._arrays[id(value)] = self.builder.const(array, origin)
         self.builder.name(made, self._namer.name_of(value))

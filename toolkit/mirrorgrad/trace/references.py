@@ -72,7 +72,7 @@ def ref(value: Array) -> Ref:
     ...     r = ref(x)
     ...     r.write(r.read() * x)
     ...     return r.read()
-    >>> grad(f)(3.0)
+    >>> print(grad(f)(3.0))
     6.0
     """
     if active_trace() is None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from mirrorgrad.errors import StructureError
 from mirrorgrad.ir.dims import Size
 from mirrorgrad.ir.function import Argument, Function
-from mirrorgrad.ir.graph import Node, Value
+from mirrorgrad.ir.graph import Node
 from mirrorgrad.ir.library import identifier
 from mirrorgrad.ir.program import Program
 from mirrorgrad.ir.recording import Array, Holder, Traced, unwrap
@@ -44,7 +45,23 @@ def is_data(leaf: Any) -> bool:
     return isinstance(leaf, kinds) or (hasattr(leaf, "__array__") and not isinstance(leaf, type))
 
 
+def fixed_key(leaf: Any) -> Hashable:
+    """Tells apart things that are fixed into a trace. Whoever keeps a key must keep the leaf too.
+
+    `model.method` and `partial(f, 2)` make a new object each time, but mean the same function.
+    """
+    if isinstance(leaf, functools.partial):
+        parts = leaf.func, *leaf.args, *leaf.keywords.values()
+        return type(leaf), tuple(leaf.keywords), *map(fixed_key, parts)
+    if isinstance(leaf, int | float):
+        return type(leaf), repr(leaf)
+    by_value = isinstance(leaf, str | bytes | np.dtype) or inspect.ismethod(leaf)
+    return (type(leaf), leaf) if by_value else id(leaf)
+
+
 def function_name(function: Callable[..., Any]) -> str:
+    if isinstance(function, functools.partial):
+        return function_name(function.func)
     name = getattr(function, "__name__", None) or type(function).__name__
     return "f" if name == "<lambda>" else identifier(name)
 
@@ -84,6 +101,8 @@ class Body:
     tree: Tree
     #: What was returned in each place, to be handed back in kind.
     returned: list[Any]
+    #: The caller's traced arrays whose stand-ins it changed in place.
+    changed: Sequence[Tracer] = ()
 
     @property
     def captures(self) -> list[Tracer]:
@@ -148,16 +167,22 @@ def trace_body(
     *,
     follow_values: bool = True,
     names: Sequence[str] | None = None,
+    keywords: Mapping[str, Any] | None = None,
+    like: Callable[..., Any] | None = None,
 ) -> Body:
     """Call `function` in a fresh trace, on stand-ins for `args`.
 
     An argument is a value, a traced value or a TensorType. With `follow_values`, Python's own
-    branches may look at the values, and leave guards.
+    branches may look at the values, and leave guards. `like` is the user's own function, if
+    `function` only wraps it: names and lines are taken from there.
     """
+    like, keywords, count = function if like is None else like, keywords or {}, len(args)
+    names = [*(names or argument_names(like, count)), *keywords]
     arguments: list[Argument] = []
     params: list[Tracer] = []
-    header = definition_of(function)
-    flattened = [flatten(arg) for arg in args]
+    handles: list[tuple[Tracer, Tracer]] = []
+    header = definition_of(like)
+    flattened = [flatten(arg) for arg in [*args, *keywords.values()]]
     given = [
         [leaf.as_number() if isinstance(leaf, Size) else unwrap(leaf) for leaf in leaves]
         for leaves, _ in flattened
@@ -173,28 +198,32 @@ def trace_body(
             source = source if isinstance(source, Tracer) else as_array(source)
             type_ = source.type if isinstance(source, Tracer) else type_of(source)
         params.append(trace.param(type_, name, source if follow_values else None))
-        return in_kind(leaf, params[-1])
+        handle = in_kind(leaf, params[-1])
+        if isinstance(leaf, Tracer):
+            handles.append((leaf, handle))
+        return handle
 
     with trace:
         stand_ins = []
         with trace.attributing(trace.origin or header):
-            for name, leaves, (_, tree) in zip(
-                names or argument_names(function, len(args)), given, flattened
-            ):
+            for name, leaves, (_, tree) in zip(names, given, flattened):
                 stand_ins.append(tree.build(list(map(stand_in, leaves, leaf_names(name, tree)))))
                 shape = flatten(tree.build(leaf if is_data(leaf) else None for leaf in leaves))[1]
                 if shape != NONE or tree == NONE:
                     arguments.append(Argument(name, shape))
-        returned, tree = flatten(function(*stand_ins))
+        returned, tree = flatten(
+            function(*stand_ins[:count], **dict(zip(keywords, stand_ins[count:])))
+        )
         returned = [unwrap(leaf) for leaf in returned]
         for leaf in returned:
             if not is_data(leaf):
                 raise StructureError(
-                    f"{function_name(function)} returned a {type(leaf).__name__}",
+                    f"{function_name(like)} returned a {type(leaf).__name__}",
                     "return numbers and arrays, or tuples, lists and dicts of them",
                 ).at(header)
         results = [trace.tracer(trace.lift(operand(leaf))) for leaf in returned]
-    return Body(trace, function_name(function), arguments, params, results, tree, returned)
+    changed = [leaf for leaf, handle in handles if handle.version]
+    return Body(trace, function_name(like), arguments, params, results, tree, returned, changed)
 
 
 def record(
@@ -238,11 +267,11 @@ def reading_tape(body: Body, name: str) -> Function:
     own, saved = inner.params[: len(body.params)], inner.params[len(body.params) :]
     types = inner.types_of(saved)
     tape = builder.param(tapes.pack.result_types(types, {}, builder.signatures)[0], "tape")
-    origin = inner.nodes[-1].origin if inner.nodes else builder.nodes[0].origin
-    unpacked: list[Value] = builder.add(tapes.unpack, [tape], {"types": types}, origin).results
     rewriter = Rewriter(inner, builder)
-    for old, new in zip(saved, unpacked):
-        rewriter.moved[old] = new
-        builder.name(new, inner.nodes[old.node].names[0])
+    if saved:
+        unpacked = builder.add(tapes.unpack, [tape], {"types": types}, inner.nodes[-1].origin)
+        for old, new in zip(saved, unpacked.results):
+            rewriter.moved[old] = new
+            builder.name(new, inner.nodes[old.node].names[0])
     params = [tape, *(rewriter.run(nodes=()).moved[param] for param in own)]
     return rewriter.run().finish(params=params, arguments=None)

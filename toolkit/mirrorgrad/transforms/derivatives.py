@@ -38,6 +38,7 @@ from mirrorgrad.trace.subroutine import (
     trace_body,
 )
 from mirrorgrad.trace.tracer import Tracer
+from mirrorgrad.trace.variables import standing_in
 from mirrorgrad.transforms.staging import require_callable, staged
 
 Argnums = int | Sequence[int]
@@ -73,6 +74,7 @@ class _Traced(NamedTuple):
 def _trace_for(
     f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], chosen: Sequence[int]
 ) -> _Traced:
+    require_callable(f)
     names = argument_names(f, len(args))
     values = [map_leaves(_as_operand, args[at]) for at in chosen]
     for at, value in zip(chosen, values):
@@ -83,14 +85,16 @@ def _trace_for(
 
     def call(*stand_ins: Any) -> Any:
         given = dict(zip(chosen, stand_ins))
-        return f(*(given.get(at, arg) for at, arg in enumerate(args)), **kwargs)
+        with standing_in([args[at] for at in chosen], stand_ins):
+            return f(*(given.get(at, arg) for at, arg in enumerate(args)), **kwargs)
 
-    call.__wrapped__, call.__name__ = f, function_name(f)  # type: ignore[attr-defined]
     operands = data_leaves(values)
-    body = trace_body(current_trace().child(), call, values, names=[names[at] for at in chosen])
+    trace = current_trace().child()
+    body = trace_body(trace, call, values, names=[names[at] for at in chosen], like=f)
     body.also_return(body.variables)
     tree = flatten(tuple(values))[1]
-    return _Traced(body, body.finish(body.name), [*operands, *body.captures], tree)
+    function = body.finish(trace.library.reserve(body.name))  # a callee may have the same name
+    return _Traced(body, function, [*operands, *body.captures], tree)
 
 
 def _as_operand(leaf: Any) -> Any:
@@ -99,7 +103,7 @@ def _as_operand(leaf: Any) -> Any:
 
 
 def _positions(argnums: Argnums, count: int) -> list[int]:
-    listed = [argnums] if isinstance(argnums, int | np.integer) else list(argnums)
+    listed = list(argnums) if isinstance(argnums, Sequence) else [argnums]
     if not all(isinstance(at, int | np.integer) and -count <= at < count for at in listed):
         raise ArgumentError(
             f"argnums={argnums!r} does not fit a call with {count} positional arguments",
@@ -142,11 +146,11 @@ def value_and_grad(
         function, main = traced_f.function, _main_tree(f, traced_f.body.tree, has_aux)
         if main != LEAF:
             raise StructureError(
-                f"the result of {function.name} must be a scalar, but is {main}",
+                f"the result of {function_name(f)} must be a scalar, but is {main}",
                 "return one number; to return more beside it, use has_aux=True",
             ).at(definition_of(f))
         require_scalar(
-            function, function.results[0], f"the result of {function.name}",
+            function, function.results[0], f"the result of {function_name(f)}",
             "reduce it with np.sum or np.mean, or use mg.jacobian or mg.vjp",
         )  # fmt: skip
         swept = sweep(function, traced_f.args, traced_f.wanted, (0,))
@@ -165,8 +169,8 @@ def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> 
 
     `f` is traced anew at each call, so Python's own `if` and `while` just work.
 
-    >>> grad(lambda x: x * np.sin(x))(2.0)
-    0.0770037537313969
+    >>> print(grad(lambda x: x**3)(2.0))
+    12.0
     """
     both = value_and_grad(f, argnums, has_aux)
 
@@ -198,8 +202,8 @@ def jvp(
 ) -> Any:
     """Forward mode: `(f(*primals), how it moves when the primals move along the tangents)`.
 
-    >>> jvp(np.sin, (0.0,), (2.0,))
-    (0.0, 2.0)
+    >>> print(*jvp(np.sin, (0.0,), (2.0,)))
+    0.0 2.0
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise StructureError(
@@ -222,7 +226,6 @@ def vjp(f: Callable[..., Any], *args: Any, has_aux: bool = False) -> Any:
     `pullback(cotangent)` takes a gradient with respect to the result, and returns a tuple with the
     gradient with respect to each argument. It may be called many times.
     """
-    require_callable(f)
     kept: list[Any] = []
 
     def forward() -> tuple[Any, list[Tracer]]:
@@ -275,7 +278,7 @@ def _rows(traced_f: _Traced, position: int) -> Any:
     type_ = function.signature.results[position]
     if not is_float(type_):
         raise DTypeError(
-            f"a result of {function.name} is {type_}, which has no derivative",
+            f"a result of {traced_f.body.name} is {type_}, which has no derivative",
             "return only floats, or return the rest beside them with has_aux=True",
         ).at(function.nodes[function.results[position].node].origin)
     forward = functools.partial(sweep, function, args, traced_f.wanted, (position,))
@@ -294,6 +297,8 @@ def _rows(traced_f: _Traced, position: int) -> Any:
     return traced_f.tree.build(reshaped(s, (*type_.shape, *s.shape[1:])) for s in stacks)
 
 
-def hessian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
+def hessian(
+    f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., Any]:
     """A function that returns every second derivative of `f`: the Jacobian of its Jacobian."""
-    return _derivative_of(f, "hessian", jacobian(jacobian(f, argnums), argnums))
+    return _derivative_of(f, "hessian", jacobian(jacobian(f, argnums, has_aux), argnums, has_aux))

@@ -18,25 +18,23 @@ from mirrorgrad.ops.base import is_number
 from mirrorgrad.ops.structural import StructuralOp
 from mirrorgrad.trace.calls import call_function, call_with_rule
 from mirrorgrad.trace.recorder import active_trace
-from mirrorgrad.trace.subroutine import function_name, in_kind, is_data
+from mirrorgrad.trace.subroutine import fixed_key, function_name, in_kind, is_data
 from mirrorgrad.transforms.staging import Staged, require_callable, stage, staged
 
+#: How many combinations of argument types `jit` remembers, and how many paths for each.
+_TYPES_KEPT = 64
 _VERSIONS_KEPT = 16
 
 
-def _positional(
+def _by_position(
     f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
-) -> Sequence[Any]:
-    if not kwargs:
-        return args
+) -> tuple[Sequence[Any], dict[str, Any]]:
+    """The same call, with its defaults filled in and only keyword-only arguments by keyword."""
+    if not kwargs and not inspect.isfunction(f):
+        return args, kwargs
     bound = inspect.signature(f).bind(*args, **kwargs)
     bound.apply_defaults()
-    if bound.kwargs:
-        raise UnsupportedError(
-            f"{function_name(f)} has keyword-only arguments",
-            "make them positional, or fix them with functools.partial",
-        )
-    return bound.args
+    return bound.args, {name: value for name, value in bound.kwargs.items() if name in kwargs}
 
 
 def _wraps(f: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
@@ -47,9 +45,10 @@ def _wraps(f: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., 
 
 
 def _calling(op: StructuralOp, f: Callable[..., Any]) -> Callable[..., Any]:
-    return _wraps(
-        f, staged(lambda *args, **kwargs: call_function(op, f, _positional(f, args, kwargs)))
-    )
+    def record(*args: Any, **kwargs: Any) -> Any:
+        return call_function(op, f, args, kwargs)
+
+    return _wraps(f, staged(record))
 
 
 def function(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -58,7 +57,7 @@ def function(f: Callable[..., Any]) -> Callable[..., Any]:
     >>> @function
     ... def power(x, n):
     ...     return cond(n == 0, lambda: 1.0, lambda: x * power(x, n - 1))
-    >>> grad(power)(2.0, 3)
+    >>> print(grad(power)(2.0, 3))
     12.0
     """
     return _calling(control.call, f)
@@ -85,18 +84,20 @@ def stop_gradient(x: Any) -> Any:
 class custom_vjp:
     """A function with a derivative rule of your own, which `defvjp` supplies.
 
+    Arguments listed in `nondiff_argnums` get no gradient, and come first in the backward rule.
+
     >>> @custom_vjp
     ... def log1pexp(x):
     ...     return np.log(1 + np.exp(x))
     >>> log1pexp.defvjp(lambda x: (log1pexp(x), x), lambda x, g: (g / (1 + np.exp(-x)),))
-    >>> grad(log1pexp)(1000.0)
+    >>> print(grad(log1pexp)(1000.0))
     1.0
     """
 
-    def __init__(self, f: Callable[..., Any]) -> None:
+    def __init__(self, f: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
         require_callable(f)
         functools.update_wrapper(self, f, updated=())
-        self._f = f
+        self._f, self._nondiff = f, sorted(nondiff_argnums)
         self._rule: tuple[Callable[..., Any], Callable[..., Any]] | None = None
 
     def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
@@ -104,7 +105,7 @@ class custom_vjp:
         gradient for each argument, where `g` is the gradient with respect to the result."""
         require_callable(fwd)
         require_callable(bwd)
-        self._rule = fwd, bwd
+        self._rule = _with_nondiff(fwd, bwd, self._nondiff) if self._nondiff else (fwd, bwd)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if active_trace() is None:
@@ -114,12 +115,40 @@ class custom_vjp:
                 f"the custom_vjp function {function_name(self._f)} has no rule",
                 f"call {function_name(self._f)}.defvjp(fwd, bwd) first",
             )
-        return call_with_rule(self._f, *self._rule, _positional(self._f, args, kwargs))
+        positional, keywords = _by_position(self._f, args, kwargs)
+        if keywords:
+            raise UnsupportedError(
+                f"the custom_vjp function {function_name(self._f)} has keyword-only arguments",
+                "make them positional, so that the rules receive them too",
+            )
+        return call_with_rule(self._f, *self._rule, positional)
+
+
+def _with_nondiff(
+    fwd: Callable[..., Any], bwd: Callable[..., Any], positions: Sequence[int]
+) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Ordinary rules, which save the arguments at these positions and give them no gradient."""
+
+    @functools.wraps(fwd)
+    def forward(*args: Any) -> Any:
+        result, saved = fwd(*args)
+        return result, (*(args[at] for at in positions), saved)
+
+    @functools.wraps(bwd)
+    def backward(saved: Any, g: Any) -> Any:
+        gradients = bwd(*saved, g)
+        if isinstance(gradients, tuple | list):
+            gradients = list(gradients)
+            for at in positions:
+                gradients.insert(at, None)
+        return gradients
+
+    return forward, backward
 
 
 def _type_key(leaf: Any) -> Hashable:
     if not is_data(leaf):
-        return leaf if isinstance(leaf, Hashable) else id(leaf)
+        return fixed_key(leaf)
     array = as_array(unwrap(leaf))
     return array.shape, array.dtype, is_number(leaf), isinstance(leaf, np.ndarray)
 
@@ -138,18 +167,17 @@ def jit(f: Callable[..., Any]) -> Callable[..., Any]:
             return f(*args, **kwargs)
         leaves, tree = flatten((args, kwargs))
         data = [leaf for leaf in leaves if is_data(leaf)]
-        known = versions.setdefault((tree, *map(_type_key, leaves)), [])
+        key = tree, tree.named_tuples(), *map(_type_key, leaves)
+        known = versions[key] = versions.pop(key, [])  # the most recently used comes last
+        if len(versions) > _TYPES_KEPT:
+            del versions[next(iter(versions))]
         for version, _ in known:
             try:
                 if version.is_current():
                     return version.run(data, "numba")
             except GuardError:
                 continue
-
-        def call(*stand_ins: Any) -> Any:
-            return f(*stand_ins[: len(args)], **dict(zip(kwargs, stand_ins[len(args) :])))
-
-        version = stage(_wraps(f, call), [*args, *kwargs.values()])
+        version = stage(f, args, kwargs)
         # The leaves that are keyed by identity are kept, so that no other object can take it.
         known[:] = [(version, [x for x in leaves if not is_data(x)]), *known[: _VERSIONS_KEPT - 1]]
         return version.run(data, "numba")

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from mirrorgrad.errors import StructureError
-from mirrorgrad.ir.function import Argument
+from mirrorgrad.ir.collector import collect_if_due
+from mirrorgrad.ir.function import Argument, Function
 from mirrorgrad.ir.library import Library
 from mirrorgrad.ir.program import Program
 from mirrorgrad.ir.tree import LEAF, Tree, flat_tuple
+from mirrorgrad.ops import control
 from mirrorgrad.runtime.executors import run
 from mirrorgrad.runtime.interpreter import evaluate_example
 from mirrorgrad.trace.recorder import Trace, active_trace
@@ -22,6 +24,7 @@ _R = TypeVar("_R")
 
 
 def root_trace(*taken_names: str, library: Library | None = None) -> Trace:
+    collect_if_due()
     library = library or Library()
     for name in taken_names:
         library.reserve(name)
@@ -42,13 +45,39 @@ def trace(f: Callable[..., Any], *args: Any) -> Program:
     Each argument is an example value or a `TensorType`, or tuples, lists and dicts of them. A
     function or a string is fixed into the program, and is not one of its arguments.
 
-    >>> print(trace(lambda x: np.sin(x) * x, TensorType(("n",), "float32")))
+    >>> program = trace(lambda x: x * x, TensorType(("n",), "float32"))
+    >>> run(program, [1, 2, 3])
+    array([1., 4., 9.], dtype=float32)
     """
     require_callable(f)
     name = function_name(f)
     body = trace_body(root_trace(name), f, args)
     function = body.finish(name, arguments=body.arguments, result_tree=body.tree, private=False)
-    return body.trace.library.program(function)
+    program = body.trace.library.program(function)
+    return _without_shell(program) if _only_calls_its_namesake(function) else program
+
+
+def _only_calls_its_namesake(entry: Function) -> bool:
+    call = entry.nodes[-1] if len(entry.nodes) == len(entry.params) + 1 else None
+    return (
+        call is not None
+        and call.op is control.call
+        and call.attrs["callee"] == f"{entry.name}_1"
+        and (call.args, tuple(call.results)) == (entry.params, entry.results)
+    )
+
+
+def _without_shell(program: Program) -> Program:
+    """Tracing a `@function` records one call of it. Make the function itself the entry."""
+    shell, library = program[program.entry], Library()
+    (callee,) = shell.callees
+    names = {callee: shell.name}
+    entry = library.with_names(
+        program[callee], names,
+        arguments=shell.arguments, result_tree=shell.result_tree, private=False,
+    )  # fmt: skip
+    helpers = [f for f in program.values() if f.name not in (callee, shell.name)]
+    return Program([entry, *(library.with_names(f, names) for f in helpers)], entry.name)
 
 
 class Staged(NamedTuple):
@@ -70,11 +99,13 @@ class Staged(NamedTuple):
         return self.tree.build(outputs)
 
 
-def stage(f: Callable[..., Any], args: Sequence[Any]) -> Staged:
+def stage(
+    f: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any] | None = None
+) -> Staged:
     name = function_name(f)
     root = root_trace(name)
     root.variables_are_inputs = True
-    body = trace_body(root, f, args)
+    body = trace_body(root, f, args, keywords=keywords)
     body.also_return(assigned := body.variables)
     body.params += [first for _, first in root.variables.values()]
     function = body.finish(

@@ -35,7 +35,7 @@ class UserOp(TensorOp):
         self._f, self._result_type = f, result_type
         checked = rules and [rule and self._checked(rule, at) for at, rule in enumerate(rules)]
         super().__init__(
-            name, result_type or self._traced_type, self._evaluate,
+            name, self._stated_type if result_type else self._traced_type, self._evaluate,
             rules=checked, expand=None if result_type else f,
         )  # fmt: skip
         self.__name__, self.__doc__, self.__wrapped__ = name, f.__doc__, f
@@ -54,6 +54,15 @@ class UserOp(TensorOp):
                     "pass arrays by position; a keyword is a fixed number, string or tuple",
                 )
         return super().__call__(*operands, **attrs)
+
+    def _stated_type(self, *operands: TensorType, **attrs: Any) -> TensorType:
+        stated = self._result_type and self._result_type(*operands, **attrs)
+        if not isinstance(stated, TensorType):
+            raise StructureError(
+                f"the result_type of {self.name} gives {stated!r}, which is not a TensorType",
+                "return mg.TensorType(shape, dtype), or the type of an operand",
+            ).at(definition_of(self._result_type))
+        return stated
 
     def _traced_type(self, *operands: TensorType, **attrs: Any) -> TensorType:
         try:
@@ -134,7 +143,7 @@ def define_op(
     >>> @define_op(rules=lambda g, out, x: g / (1 + np.abs(x)) ** 2)
     ... def softsign(x):
     ...     return x / (1 + np.abs(x))
-    >>> grad(softsign)(1.0)
+    >>> print(grad(softsign)(1.0))
     0.25
     """
     if f is None:
