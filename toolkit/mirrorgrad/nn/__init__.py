@@ -2,6 +2,7 @@
 
 from mirrorgrad.nn import functional, init
 from mirrorgrad.nn.attention import MultiheadAttention, TransformerEncoder, TransformerEncoderLayer
+from mirrorgrad.nn.calling import functional_call
 from mirrorgrad.nn.containers import ModuleList, Sequential
 from mirrorgrad.nn.images import (
     AdaptiveAvgPool2d,
@@ -48,5 +49,5 @@ __all__ = [
     "HuberLoss", "Identity", "L1Loss", "LayerNorm", "LeakyReLU", "Linear", "LogSoftmax", "MSELoss",
     "MaxPool2d", "Module", "ModuleList", "MultiheadAttention", "NLLLoss", "Parameter", "ReLU",
     "Sequential", "SiLU", "Sigmoid", "Softmax", "Softplus", "Tanh", "TransformerEncoder",
-    "TransformerEncoderLayer", "functional", "init",
+    "TransformerEncoderLayer", "functional", "functional_call", "init",
 ]  # fmt: skip

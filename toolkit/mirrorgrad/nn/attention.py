@@ -14,22 +14,21 @@ from mirrorgrad.ir.recording import Array
 from mirrorgrad.nn import functional as F
 from mirrorgrad.nn import init
 from mirrorgrad.nn.containers import ModuleList
-from mirrorgrad.nn.functional.layers import attention_settings, check_probability
+from mirrorgrad.nn.functional.layers import as_mask, attention_settings, check_probability
 from mirrorgrad.nn.functional.operands import floats
 from mirrorgrad.nn.layers import Dropout, Linear, filled
 from mirrorgrad.nn.module import Module
 from mirrorgrad.nn.norms import LayerNorm
 from mirrorgrad.ops.elementwise import cast
 from mirrorgrad.ops.layers import attention_weights
-from mirrorgrad.ops.typing_rules import require
-from mirrorgrad.trace.recorder import array_or_traced
+from mirrorgrad.ops.typing_rules import require, require_shape
 
 
 class MultiheadAttention(Module):
     """Attention with several heads, on (length, batch, features) unless `batch_first`.
 
     Returns `(output, weights)`. As in PyTorch's layer, a bool mask is True where attention is
-    forbidden. `is_causal=True` needs no mask.
+    forbidden. `is_causal=True` needs no mask, and applies on top of any that is given.
     """
 
     def __init__(
@@ -51,7 +50,7 @@ class MultiheadAttention(Module):
         for name, shape in shapes.items():
             setattr(self, name, init.xavier_uniform_(filled(shape, 0, dtype)))
         self.in_proj_bias = filled((3 * embed_dim,), 0, dtype) if bias else None
-        self.out_proj = Linear(embed_dim, embed_dim, bias, dtype)
+        self.out_proj = Linear(embed_dim, embed_dim, bias, dtype=dtype)
         if self.out_proj.bias is not None:
             init.zeros_(self.out_proj.bias)
 
@@ -73,22 +72,24 @@ class MultiheadAttention(Module):
             x.ndim in (2, 3), f"an input has shape {show_shape(x.shape)}", "give it 2 or 3 axes"
         )
         x = x[None] if x.ndim == 2 else x if self.batch_first else x.swapaxes(0, 1)
-        return x.reshape(*x.shape[:2], self.num_heads, self.embed_dim // self.num_heads).swapaxes(
-            1, 2
-        )
+        x = x.reshape(*x.shape[:2], self.num_heads, self.embed_dim // self.num_heads)
+        return x.swapaxes(1, 2)
 
-    def _mask(self, attn_mask: Array, key_padding_mask: Array, dtype: np.dtype) -> list[Array]:
-        """The masks as one array to add to the scores, in a list that is empty if there is none."""
-        parts = []
+    def _mask(self, attn_mask: Array, key_padding_mask: Array, q: Array, k: Array) -> Array:
+        """The masks as one array to add to the scores, or None."""
+        (batch, heads, length, _), keys, parts = q.shape, k.shape[2], []
         if attn_mask is not None:
-            mask = array_or_traced(attn_mask)
-            parts.append(
-                mask.reshape(-1, self.num_heads, *mask.shape[1:]) if mask.ndim == 3 else mask
-            )
+            mask = as_mask(attn_mask)
+            wanted = (batch * heads, length, keys) if mask.ndim == 3 else (length, keys)
+            require_shape(mask, wanted, "the attention mask")
+            parts.append(mask.reshape(batch, heads, length, keys) if mask.ndim == 3 else mask)
         if key_padding_mask is not None:
-            parts.append(array_or_traced(key_padding_mask)[..., None, None, :])
-        added = [cast(np.where(m, -np.inf, 0) if m.dtype == bool else m, dtype) for m in parts]
-        return [added[0] + added[1]] if len(added) == 2 else added
+            mask = as_mask(key_padding_mask)
+            mask = mask[None] if mask.ndim == 1 else mask
+            require_shape(mask, (batch, keys), "key_padding_mask")
+            parts.append(mask[:, None, None, :])
+        added = [cast(np.where(m, -np.inf, 0) if m.dtype == bool else m, q.dtype) for m in parts]
+        return sum(added[1:], added[0]) if added else None
 
     def forward(
         self, query: Array, key: Array, value: Array, key_padding_mask: Array = None,
@@ -97,17 +98,20 @@ class MultiheadAttention(Module):
     ) -> tuple[Array, Array]:  # fmt: skip
         projected = self._projected(query, key, value)
         q, k, v = map(self._heads, projected)
-        masks, p = self._mask(attn_mask, key_padding_mask, q.dtype), self.dropout * self.training
-        is_causal, weights = is_causal and attn_mask is None, None
+        require(
+            q.shape[0] == k.shape[0] and k.shape == v.shape,
+            "query, key and value differ in batch size, or key and value in length",
+            "give each (length, batch, features), or (batch, length, features) with batch_first",
+        )
+        mask, weights = self._mask(attn_mask, key_padding_mask, q, k), None
+        p = self.dropout if self.training else 0.0
         if need_weights:
-            weights = attention_weights(q, k, *masks, **attention_settings(q, None, is_causal))
+            weights = attention_weights(q, k, mask, **attention_settings(q, None, is_causal))
             weights = F.dropout(weights, p)
             mixed = weights @ v
             weights = np.mean(weights, axis=1) if average_attn_weights else weights
         else:
-            mixed = F.scaled_dot_product_attention(
-                q, k, v, *masks, dropout_p=p, is_causal=is_causal
-            )
+            mixed = F.scaled_dot_product_attention(q, k, v, mask, p, is_causal)
         mixed = mixed.swapaxes(1, 2).reshape(q.shape[0], q.shape[2], self.embed_dim)
         if projected[0].ndim == 2:
             return self.out_proj(mixed[0]), None if weights is None else weights[0]
@@ -120,7 +124,8 @@ class TransformerEncoderLayer(Module):
     def __init__(
         self, d_model: int, nhead: int, dim_feedforward: int = 2048, dropout: float = 0.1,
         activation: str | Callable[[Array], Array] = "relu", layer_norm_eps: float = 1e-5,
-        batch_first: bool = False, norm_first: bool = False, bias: bool = True, dtype: Any = None,
+        batch_first: bool = False, norm_first: bool = False, bias: bool = True, *,
+        dtype: Any = None,
     ) -> None:  # fmt: skip
         if isinstance(activation, str) and activation not in ("relu", "gelu"):
             raise ArgumentError(
@@ -129,9 +134,9 @@ class TransformerEncoderLayer(Module):
         self.self_attn = MultiheadAttention(
             d_model, nhead, dropout, bias, batch_first=batch_first, dtype=dtype
         )
-        self.linear1 = Linear(d_model, dim_feedforward, bias, dtype)
+        self.linear1 = Linear(d_model, dim_feedforward, bias, dtype=dtype)
         self.dropout = Dropout(dropout)
-        self.linear2 = Linear(dim_feedforward, d_model, bias, dtype)
+        self.linear2 = Linear(dim_feedforward, d_model, bias, dtype=dtype)
         self.norm1 = LayerNorm(d_model, layer_norm_eps, bias=bias, dtype=dtype)
         self.norm2 = LayerNorm(d_model, layer_norm_eps, bias=bias, dtype=dtype)
         self.dropout1, self.dropout2 = Dropout(dropout), Dropout(dropout)
@@ -162,7 +167,7 @@ class TransformerEncoder(Module):
 
     def __init__(self, encoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
         self.layers = ModuleList(copy.deepcopy(encoder_layer) for _ in range(num_layers))
-        self.norm = norm
+        self.num_layers, self.norm = num_layers, norm
 
     def forward(
         self, src: Array, mask: Array = None, src_key_padding_mask: Array = None,

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from mirrorgrad.errors import UnsupportedError
 from mirrorgrad.ir.function import Argument, Function, distinct_names
+from mirrorgrad.ir.library import Library
 from mirrorgrad.ir.program import Program
 from mirrorgrad.ir.tree import LEAF, Tree, tuple_of
 from mirrorgrad.ir.types import type_of
@@ -34,39 +35,37 @@ class Backbone(NamedTuple):
 def _in_mode(model: Module, training: bool) -> Iterator[None]:
     """A layer that was put in `eval()` within a training model stays so, as a frozen batch norm."""
     modes = [(module, module._training) for module in model.modules()]
-    if not (training and model._training):
-        for module, _ in modes:
-            module._training = training
     try:
+        if not (training and model._training):
+            model.train(training)
         yield
     finally:
         for module, mode in modes:
             module._training = mode
 
 
-def trace_model(model: Module, inputs: Sequence[Any], training: bool = True) -> Backbone:
-    """Trace the inference form, and the training form too. An input is an array or a TensorType."""
+def trace_model(
+    model: Module, inputs: Sequence[Any], training: bool = True, also: Sequence[Variable] = ()
+) -> Backbone:
+    """Trace the inference form, and the training form too. An input is an array or a TensorType.
+
+    `also` are variables to hold as states even if the model does not use them: those of a loss.
+    """
     owned: dict[str, Any] = {**dict(model.named_parameters()), **dict(model.named_buffers())}
     library = root_trace("backbone", TRAINING_FORM).library
     names = argument_names(model, len(inputs))
     names = list(distinct_names(dict(enumerate(names)), reserved=owned).values())
     bodies = {}
     for form in ("backbone", TRAINING_FORM)[: 1 + training]:
-        trace = root_trace(library=library)
-        trace.variables_are_inputs = True
         with _in_mode(model, training=form == TRAINING_FORM):
-            bodies[form] = trace_body(trace, model, inputs, follow_values=False, names=names)
+            bodies[form] = _trace_form(model, inputs, names, library)
     _check_assignments(model, *bodies.values())
 
-    params = {n: v for n, v in owned.items() if isinstance(v, Parameter) and v.requires_grad}
+    params: dict[str, Variable] = {n: p for n, p in model.named_parameters() if p.requires_grad}
     states = {name: variable for name, variable in owned.items() if name not in params}
     known = {id(variable) for variable in owned.values()}
-    outside: dict[Any, Any] = {
-        id(variable): variable
-        for body in bodies.values()
-        for variable, _ in body.trace.variables.values()
-        if id(variable) not in known
-    }
+    read = [variable for body in bodies.values() for variable, _ in body.trace.variables.values()]
+    outside: dict[Any, Any] = {id(v): v for v in [*read, *also] if id(v) not in known}
     labels = distinct_names({k: v.label or "shared" for k, v in outside.items()}, [*owned, *names])
     states.update((labels[key], variable) for key, variable in outside.items())
 
@@ -77,12 +76,47 @@ def trace_model(model: Module, inputs: Sequence[Any], training: bool = True) -> 
     return Backbone(program, params, states, bodies[form].tree)
 
 
+def _plain_numbers(model: Module) -> dict[tuple[int, str], float]:
+    return {
+        (at, name): value
+        for at, module in enumerate(model.modules())
+        for name, value in vars(module).items()
+        if not name.startswith("_") and isinstance(value, int | float) and value == value
+    }
+
+
+def _trace_form(model: Module, inputs: Sequence[Any], names: list[str], library: Library) -> Body:
+    """A count kept in a plain attribute would stand still in training, so it is refused."""
+
+    def traced() -> Body:
+        trace = root_trace(library=library)
+        trace.variables_are_inputs = True
+        return trace_body(trace, model, inputs, follow_values=False, names=names)
+
+    before, body = _plain_numbers(model), traced()
+    if (once := _plain_numbers(model)) == before:
+        return body
+    body = traced()  # noting a size or the like is harmless, and then nothing changes again
+    moving = [key for key, value in _plain_numbers(model).items() if once.get(key) != value]
+    if not moving:
+        return body
+    modules = list(model.modules())
+    for at, name in moving:
+        del vars(modules[at])[name]
+        vars(modules[at]).update({name: before[at, name]} if (at, name) in before else {})
+    at, name = moving[0]
+    raise UnsupportedError(
+        f"forward changes self.{name} at every call, but it is traced once and not called again",
+        f"make it model state, as in self.{name} = nn.Buffer(0.0)",
+    ).at(definition_of(modules[at]))
+
+
 def _check_assignments(model: Module, *bodies: Body) -> None:
     if any(isinstance(variable, Parameter) for body in bodies for variable in body.variables):
         raise UnsupportedError(
-            f"the forward method of {type(model).__name__} changes a parameter",
-            "leave parameters to the optimizer; write y = self.w + x for y = self.w; y += x, and "
-            "keep changing state in an nn.Buffer",
+            f"the forward method of {type(model).__name__} makes or changes a parameter",
+            "make layers in __init__ and leave their parameters to the optimizer; write "
+            "y = self.w + x for y = self.w; y += x; and keep changing state in an nn.Buffer",
         ).at(definition_of(model))
 
 

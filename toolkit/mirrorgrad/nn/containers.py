@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
+import numpy as np
+
 from mirrorgrad.errors import DTypeError, OutOfRangeError
 from mirrorgrad.nn.module import Module
 
@@ -12,8 +14,8 @@ from mirrorgrad.nn.module import Module
 class ModuleList(Module):
     """A list of modules, named "0", "1" and so on."""
 
-    def __init__(self, modules: Iterable[Module] = ()) -> None:
-        self.extend(modules)
+    def __init__(self, modules: Iterable[Module] | None = None) -> None:
+        self.extend(modules or ())
 
     def _items(self) -> list[tuple[str, Any]]:
         return [(name, item) for name, item in vars(self).items() if callable(item)]
@@ -27,7 +29,8 @@ class ModuleList(Module):
         setattr(self, name, module)
 
     def append(self, module: Module) -> Self:
-        self._add(str(len(self)), module)
+        numbers = [int(name) + 1 for name, _ in self._items() if name.isdigit()]
+        self._add(str(max([len(self), *numbers])), module)  # a slice keeps its old numbers
         return self
 
     def extend(self, modules: Iterable[Module]) -> Self:
@@ -35,7 +38,14 @@ class ModuleList(Module):
             self.append(module)
         return self
 
+    def __iadd__(self, modules: Iterable[Module]) -> Self:
+        return self.extend(modules)
+
     def _name_at(self, index: int) -> str:
+        if not isinstance(index, int | np.integer):
+            raise DTypeError(
+                f"{index!r} is not a position", "index with a number; a name is an attribute"
+            )
         if not -len(self) <= index < len(self):
             raise OutOfRangeError(
                 f"there is no module {index} among {len(self)}", f"count from 0 to {len(self) - 1}"

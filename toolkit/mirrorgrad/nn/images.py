@@ -5,12 +5,19 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
+from mirrorgrad.errors import ArgumentError
 from mirrorgrad.ir.recording import Array
 from mirrorgrad.nn import functional as F
-from mirrorgrad.nn.functional.images import per_axis
+from mirrorgrad.nn.functional.images import conv_padding, per_axis
+from mirrorgrad.nn.functional.operands import floats
 from mirrorgrad.nn.layers import drawn
 from mirrorgrad.nn.module import Module
 from mirrorgrad.ops.typing_rules import require
+
+#: PyTorch's padding modes, under the names that np.pad has for them.
+_MODES: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
 class _Conv(Module):
@@ -18,8 +25,13 @@ class _Conv(Module):
 
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: Any, stride: Any = 1,
-        padding: Any = 0, dilation: Any = 1, groups: int = 1, bias: bool = True, dtype: Any = None,
+        padding: Any = 0, dilation: Any = 1, groups: int = 1, bias: bool = True,
+        padding_mode: str = "zeros", *, dtype: Any = None,
     ) -> None:  # fmt: skip
+        if padding_mode != "zeros" and padding_mode not in _MODES:
+            raise ArgumentError(
+                f"there is no padding_mode {padding_mode!r}", f"use one of {['zeros', *_MODES]}"
+            )
         require(
             groups > 0 and in_channels % groups == 0 and out_channels % groups == 0,
             f"{in_channels} and {out_channels} channels do not form {groups} equal groups",
@@ -27,11 +39,28 @@ class _Conv(Module):
         )
         self.in_channels, self.out_channels = in_channels, out_channels
         self.kernel_size = per_axis(kernel_size, self._axes)
-        self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
+        self.stride, self.dilation = per_axis(stride, self._axes), per_axis(dilation, self._axes)
+        is_named = isinstance(padding, str) and padding in ("same", "valid")
+        self.padding = (
+            padding if is_named and not self._transposed else per_axis(padding, self._axes)
+        )
+        self.groups, self.padding_mode = groups, padding_mode
         first, second = (in_channels, out_channels)[:: 1 if self._transposed else -1]
         shape = (first, second // groups, *self.kernel_size)
         self.weight = drawn(shape, math.prod(shape[1:]), dtype)
         self.bias = drawn((out_channels,), math.prod(shape[1:]), dtype) if bias else None
+
+    def _padded(self, x: Array) -> tuple[Array, Any]:
+        """The input, and the padding with zeros that it still needs."""
+        x, count = floats(x, self.weight), self._axes
+        if self.padding_mode == "zeros" or x.ndim <= count:
+            return x, self.padding
+        stride, dilation = per_axis(self.stride), per_axis(self.dilation)
+        widths = conv_padding(self.padding, self.kernel_size, stride, dilation)
+        for axis, width in zip(range(x.ndim - count, x.ndim), widths):
+            places = np.pad(np.arange(int(x.shape[axis])), width, _MODES[self.padding_mode])
+            x = np.take(x, places, axis)
+        return x, 0
 
 
 class Conv1d(_Conv):
@@ -40,18 +69,16 @@ class Conv1d(_Conv):
     _axes = 1
 
     def forward(self, x: Array) -> Array:
-        return F.conv1d(
-            x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
-        )
+        x, padding = self._padded(x)
+        return F.conv1d(x, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
 
 
 class Conv2d(_Conv):
     """Convolution over (batch, channels, height, width)."""
 
     def forward(self, x: Array) -> Array:
-        return F.conv2d(
-            x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
-        )
+        x, padding = self._padded(x)
+        return F.conv2d(x, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
 
 
 class ConvTranspose2d(_Conv):
@@ -62,10 +89,18 @@ class ConvTranspose2d(_Conv):
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: Any, stride: Any = 1,
         padding: Any = 0, output_padding: Any = 0, groups: int = 1, bias: bool = True,
-        dilation: Any = 1, dtype: Any = None,
+        dilation: Any = 1, *, dtype: Any = None,
     ) -> None:  # fmt: skip
         super().__init__(
-            in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias, dtype
+            in_channels,
+            out_channels,
+            kernel_size,
+            stride,
+            padding,
+            dilation,
+            groups,
+            bias,
+            dtype=dtype,
         )
         self.output_padding = output_padding
 

@@ -1,4 +1,4 @@
-"""Initialisers, with PyTorch's names. Each fills a parameter or an array in place and returns it."""
+"""Initialisers, with PyTorch's names. Each fills a parameter or array in place and returns it."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mirrorgrad.errors import ArgumentError
+from mirrorgrad.errors import ArgumentError, DTypeError
 from mirrorgrad.nn.randomness import generator
 from mirrorgrad.ops.typing_rules import require
+from mirrorgrad.trace.variables import Variable
 
 __all__ = [
     "calculate_gain", "constant_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_",
@@ -19,8 +20,18 @@ __all__ = [
 _T = TypeVar("_T", bound=Any)
 
 
+def _shape(tensor: Any) -> Any:
+    if not isinstance(tensor, np.ndarray | Variable) or tensor.dtype.kind != "f":
+        raise DTypeError(
+            f"an initialiser cannot fill this {type(tensor).__name__}",
+            "pass a parameter, such as layer.weight, or a float array",
+        )
+    return tensor.shape
+
+
 def constant_(tensor: _T, val: Any) -> _T:
     """Fill with one value."""
+    _shape(tensor)
     tensor[...] = val
     return tensor
 
@@ -37,12 +48,16 @@ def ones_(tensor: _T) -> _T:
 
 def uniform_(tensor: _T, a: float = 0.0, b: float = 1.0) -> _T:
     """Draw uniformly from [a, b)."""
-    return constant_(tensor, generator.uniform(a, b, tensor.shape))
+    if not a <= b:
+        raise ArgumentError(f"the range from {a} to {b} is empty", "give the lower bound first")
+    return constant_(tensor, generator.uniform(a, b, _shape(tensor)))
 
 
 def normal_(tensor: _T, mean: float = 0.0, std: float = 1.0) -> _T:
     """Draw from a normal distribution."""
-    return constant_(tensor, generator.normal(mean, std, tensor.shape))
+    if not std >= 0:
+        raise ArgumentError(f"std is {std}", "give a spread of 0 or more")
+    return constant_(tensor, generator.normal(mean, std, _shape(tensor)))
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
@@ -59,7 +74,7 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 
 
 def _fans(tensor: Any) -> dict[str, int]:
-    shape = tensor.shape
+    shape = _shape(tensor)
     require(len(shape) >= 2, f"shape {shape} has no fan-in", "use this on weights, not on biases")
     field = math.prod(shape[2:])
     return {"fan_in": max(shape[1] * field, 1), "fan_out": max(shape[0] * field, 1)}
@@ -102,7 +117,7 @@ def kaiming_normal_(
 
 def orthogonal_(tensor: _T, gain: float = 1.0) -> _T:
     """Orthonormal rows or columns, whichever are fewer, times `gain`."""
-    rows, columns = tensor.shape[0], _fans(tensor)["fan_in"]
+    columns, rows = _fans(tensor)["fan_in"], tensor.shape[0]
     q, r = np.linalg.qr(generator.normal(size=(max(rows, columns), min(rows, columns))))
     q *= np.sign(np.diag(r))  # without this the draw is not uniform
     return constant_(tensor, gain * (q if rows >= columns else q.T).reshape(tensor.shape))

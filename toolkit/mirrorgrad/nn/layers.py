@@ -11,18 +11,19 @@ from mirrorgrad.errors import ArgumentError
 from mirrorgrad.ir.recording import Array
 from mirrorgrad.nn import functional as F
 from mirrorgrad.nn import init
-from mirrorgrad.nn.functional.layers import check_probability
-from mirrorgrad.nn.module import Module, Parameter
-from mirrorgrad.ops.typing_rules import one_axis
+from mirrorgrad.nn.functional.layers import check_probability, padding_row
+from mirrorgrad.nn.functional.operands import either_axis
+from mirrorgrad.nn.module import Module, Parameter, float_dtype
+from mirrorgrad.ops.typing_rules import one_axis, require
 from mirrorgrad.trace.recorder import array_or_traced
 
 
-def filled(shape: tuple[int, ...], value: float, dtype: Any) -> Parameter:
+def filled(shape: tuple[Any, ...], value: float, dtype: Any) -> Parameter:
     if not all(isinstance(size, int | np.integer) and size > 0 for size in shape):
         raise ArgumentError(
             f"a layer cannot have weights of shape {shape}", "give whole sizes of 1 or more"
         )
-    return Parameter(np.full(shape, value, dtype or np.float32))
+    return Parameter(np.full(shape, value, np.float32 if dtype is None else float_dtype(dtype)))
 
 
 def drawn(shape: tuple[int, ...], fan_in: int, dtype: Any) -> Parameter:
@@ -35,7 +36,7 @@ class Linear(Module):
     """`x @ weight.T + bias`."""
 
     def __init__(
-        self, in_features: int, out_features: int, bias: bool = True, dtype: Any = None
+        self, in_features: int, out_features: int, bias: bool = True, *, dtype: Any = None
     ) -> None:
         self.in_features, self.out_features = in_features, out_features
         self.weight = drawn((out_features, in_features), in_features, dtype)
@@ -49,14 +50,14 @@ class Embedding(Module):
     """A learned vector for each token id."""
 
     def __init__(
-        self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None,
+        self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None, *,
         dtype: Any = None,
     ) -> None:  # fmt: skip
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = padding_idx
         self.weight = init.normal_(filled((num_embeddings, embedding_dim), 0, dtype))
         if padding_idx is not None:
-            self.weight[padding_idx] = 0
+            self.weight[padding_row(padding_idx, num_embeddings)] = 0
 
     def forward(self, x: Array) -> Array:
         return F.embedding(x, self.weight, self.padding_idx)
@@ -71,6 +72,7 @@ class Flatten(Module):
     def forward(self, x: Array) -> Array:
         x = array_or_traced(x)
         start, end = one_axis(self.start_dim, x.ndim), one_axis(self.end_dim, x.ndim) + 1
+        require(start < end, "start_dim comes after end_dim", "give the first axis first")
         return x.reshape(*x.shape[:start], math.prod(x.shape[start:end]), *x.shape[end:])
 
 
@@ -85,43 +87,40 @@ class Dropout(Module):
     """In training, zeroes each element with probability `p`. In `eval()` it does nothing."""
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
-        self.p = check_probability(p)
+        self.p, self.inplace = check_probability(p), inplace
 
     def forward(self, x: Array) -> Array:
-        return F.dropout(x, self.p, self.training)
-
-
-# `inplace` only saves memory in PyTorch. Here the compiler does that, and the flag is ignored.
+        return F.dropout(x, self.p, self.training, self.inplace)
 
 
 class ReLU(Module):
     """`max(x, 0)`."""
 
     def __init__(self, inplace: bool = False) -> None:
-        pass
+        self.inplace = inplace
 
     def forward(self, x: Array) -> Array:
-        return F.relu(x)
+        return F.relu(x, self.inplace)
 
 
 class LeakyReLU(Module):
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
-        self.negative_slope = negative_slope
+        self.negative_slope, self.inplace = negative_slope, inplace
 
     def forward(self, x: Array) -> Array:
-        return F.leaky_relu(x, self.negative_slope)
+        return F.leaky_relu(x, self.negative_slope, self.inplace)
 
 
 class ELU(Module):
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
-        self.alpha = alpha
+        self.alpha, self.inplace = alpha, inplace
 
     def forward(self, x: Array) -> Array:
-        return F.elu(x, self.alpha)
+        return F.elu(x, self.alpha, self.inplace)
 
 
 class GELU(Module):
@@ -138,10 +137,10 @@ class SiLU(Module):
     """`x * sigmoid(x)`."""
 
     def __init__(self, inplace: bool = False) -> None:
-        pass
+        self.inplace = inplace
 
     def forward(self, x: Array) -> Array:
-        return F.silu(x)
+        return F.silu(x, self.inplace)
 
 
 class Sigmoid(Module):
@@ -171,15 +170,18 @@ class Softplus(Module):
 class Softmax(Module):
     """Probabilities along an axis. `CrossEntropyLoss` applies this itself."""
 
-    def __init__(self, axis: int = -1) -> None:
-        self.axis = axis
+    def __init__(self, axis: int | None = None, *, dim: int | None = None) -> None:
+        self.axis = either_axis(axis, dim)
 
     def forward(self, x: Array) -> Array:
         return F.softmax(x, self.axis)
 
 
-class LogSoftmax(Softmax):
+class LogSoftmax(Module):
     """Log-probabilities along an axis, as `NLLLoss` takes them."""
+
+    def __init__(self, axis: int | None = None, *, dim: int | None = None) -> None:
+        self.axis = either_axis(axis, dim)
 
     def forward(self, x: Array) -> Array:
         return F.log_softmax(x, self.axis)

@@ -14,6 +14,14 @@ class _Loss(Module):
         self.reduction = reduction
 
 
+class _WeightedLoss(_Loss):
+    def __init__(self, weight: Array = None, reduction: str = "mean") -> None:
+        if isinstance(weight, str):  # NLLLoss("sum"), as the other losses take it
+            weight, reduction = None, weight
+        super().__init__(reduction)
+        self.weight = weight
+
+
 class MSELoss(_Loss):
     """The squared difference."""
 
@@ -39,25 +47,21 @@ class HuberLoss(_Loss):
         return F.huber_loss(predictions, targets, self.reduction, self.delta)
 
 
-class BCELoss(_Loss):
+class BCELoss(_WeightedLoss):
     """Binary cross-entropy of probabilities."""
-
-    def __init__(self, weight: Array = None, reduction: str = "mean") -> None:
-        super().__init__(reduction)
-        self.weight = weight
 
     def forward(self, predictions: Array, targets: Array) -> Array:
         return F.binary_cross_entropy(predictions, targets, self.weight, self.reduction)
 
 
-class BCEWithLogitsLoss(_Loss):
+class BCEWithLogitsLoss(_WeightedLoss):
     """Binary cross-entropy of raw scores. It applies the sigmoid itself."""
 
     def __init__(
         self, weight: Array = None, reduction: str = "mean", pos_weight: Array = None
     ) -> None:
-        super().__init__(reduction)
-        self.weight, self.pos_weight = weight, pos_weight
+        super().__init__(weight, reduction)
+        self.pos_weight = pos_weight
 
     def forward(self, predictions: Array, targets: Array) -> Array:
         return F.binary_cross_entropy_with_logits(
@@ -65,30 +69,28 @@ class BCEWithLogitsLoss(_Loss):
         )
 
 
-class NLLLoss(_Loss):
+class NLLLoss(_WeightedLoss):
     """Minus the log-probability of each sample's class. It takes log-probabilities."""
 
     def __init__(
         self, weight: Array = None, ignore_index: int = -100, reduction: str = "mean"
     ) -> None:
-        super().__init__(reduction)
-        self.weight, self.ignore_index = weight, ignore_index
+        super().__init__(weight, reduction)
+        self.ignore_index = ignore_index
 
     def forward(self, predictions: Array, targets: Array) -> Array:
         return F.nll_loss(predictions, targets, self.weight, self.ignore_index, self.reduction)
 
 
-class CrossEntropyLoss(_Loss):
+class CrossEntropyLoss(_WeightedLoss):
     """Cross-entropy of raw scores, against labels or probabilities. It applies softmax itself."""
 
     def __init__(
         self, weight: Array = None, ignore_index: int = -100, reduction: str = "mean",
         label_smoothing: float = 0.0,
     ) -> None:  # fmt: skip
-        if isinstance(weight, str):  # CrossEntropyLoss("sum"), as the other losses take it
-            weight, reduction = None, weight
-        super().__init__(reduction)
-        self.weight, self.ignore_index, self.label_smoothing = weight, ignore_index, label_smoothing
+        super().__init__(weight, reduction)
+        self.ignore_index, self.label_smoothing = ignore_index, label_smoothing
 
     def forward(self, predictions: Array, targets: Array) -> Array:
         return F.cross_entropy(

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
-from mirrorgrad.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from mirrorgrad.ir.dims import show_shape
+from mirrorgrad.errors import ArgumentError, DTypeError, StructureError, UnsupportedError
 from mirrorgrad.ir.recording import Array, unwrap
 from mirrorgrad.ir.tree import flatten
 from mirrorgrad.ir.types import as_array
@@ -21,6 +21,23 @@ from mirrorgrad.trace.variables import Variable
 
 #: While a module is being traced, the scope of each module within it.
 _PATHS: ContextVar[dict[int, tuple[str, ...]] | None] = ContextVar("paths", default=None)
+
+
+class NoStoredGradientError(UnsupportedError, AttributeError):  # type: ignore[misc]
+    """PyTorch keeps gradients on the parameters. Here they are results."""
+
+    def __init__(self, problem: str, fix: str = "") -> None:
+        super().__init__(
+            problem,
+            fix or "train with mg.Trainer and read trainer.run[-1].grads, or use mg.grad",
+        )
+
+
+class IncompatibleKeys(NamedTuple):
+    """The names that `load_state_dict` could not pair up."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
 
 
 class Parameter(Variable):
@@ -55,9 +72,28 @@ class Parameter(Variable):
         self.requires_grad = requires_grad
         return self
 
+    def numel(self) -> int:
+        """The number of elements, like `size`."""
+        return self._array.size
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "grad":
+            raise NoStoredGradientError("a parameter does not store a gradient")
+        return super().__getattr__(name)
+
 
 class Buffer(Variable):
-    """Model state that is not trained, such as a running mean. `forward` may assign to it."""
+    """Model state that is not trained, such as a running mean. `forward` may assign to it.
+
+    An array keeps its dtype; Python floats become float32. Unless it is `persistent`, it is left
+    out of `state_dict`.
+    """
+
+    def __init__(self, data: Any, *, persistent: bool = True) -> None:
+        array = as_array(unwrap(data))
+        is_plain = array.dtype.kind == "f" and not hasattr(data, "dtype")
+        super().__init__(array.astype(np.float32) if is_plain else array)
+        self.persistent = persistent
 
 
 class Module(Watched):
@@ -73,6 +109,9 @@ class Module(Watched):
 
     _training = True
     _made_at = NOWHERE
+    #: Goes up when an attribute changes, so that `jit` knows to trace again.
+    _revision = 0
+    _is_switching = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = super().__new__(cls)
@@ -98,6 +137,8 @@ class Module(Watched):
         finally:
             if token is not None:
                 _PATHS.reset(token)
+        revision = self._revision
+        trace.root.assumptions.append(lambda: self._revision == revision)
         first = next(iter(flatten(result)[0]), None)
         if isinstance(first, Tracer) and token is None:
             name = paths[id(self)][-1]
@@ -115,14 +156,35 @@ class Module(Watched):
 
     def __setattr__(self, name: str, value: Any) -> None:
         held = vars(self).get(name)
-        if isinstance(held, Variable) and not isinstance(value, Variable | None):
+        if isinstance(held, Variable) and not isinstance(value, Variable | Module | None):
             held.assign(value)  # it stays the same parameter or buffer, with new contents
         elif value is not held or name not in vars(self):
             super().__setattr__(name, value)
+            if not name.startswith("_"):
+                self._revision += 1
 
-    def register_buffer(self, name: str, value: Any) -> None:
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        self._revision += 1
+
+    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         """Keep an array as state that is saved with the model but not trained."""
-        setattr(self, name, None if value is None else Buffer(value))
+        setattr(self, name, None if tensor is None else Buffer(tensor, persistent=persistent))
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """The same as setting the attribute."""
+        self._register(name, param, Parameter)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """The same as setting the attribute."""
+        self._register(name, module, Module)
+
+    def _register(self, name: str, value: Any, kind: type) -> None:
+        if value is not None and not isinstance(value, kind):
+            raise DTypeError(
+                f"{name} is a {type(value).__name__}", f"pass an nn.{kind.__name__}, or None"
+            )
+        setattr(self, name, value)
 
     # What it holds
 
@@ -174,15 +236,27 @@ class Module(Watched):
         return (item for _, item in self.named_modules())
 
     def children(self) -> Iterator[Module]:
-        return (item for _, item in self.named_children())
+        return iter({id(item): item for _, item in self.named_children()}.values())
+
+    def _saved(self) -> dict[str, Variable]:
+        return {
+            name: item
+            for name, item in self._walk()
+            if isinstance(item, Parameter) or (isinstance(item, Buffer) and item.persistent)
+        }
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of every parameter and buffer, under PyTorch's names."""
-        return {name: v.array.copy() for name, v in self._walk() if isinstance(v, Variable)}
+        return {name: v.array.copy() for name, v in self._saved().items()}
 
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
         """Take arrays, or PyTorch tensors, by name. If any does not fit, nothing is changed."""
-        own = {name: item for name, item in self._walk() if isinstance(item, Variable)}
+        if not isinstance(state, Mapping):
+            raise StructureError(
+                f"the state is a {type(state).__name__}, not a mapping from names to arrays",
+                "pass other.state_dict()",
+            )
+        own = self._saved()
         missing, unknown = [n for n in own if n not in state], [n for n in state if n not in own]
         if strict and (missing or unknown):
             raise ArgumentError(
@@ -192,14 +266,10 @@ class Module(Watched):
             )
         arrays = {name: _from_tensor(state[name]) for name in own if name in state}
         for name, array in arrays.items():
-            if array.shape != own[name].shape:
-                raise ShapeError(
-                    f"{name} has shape {show_shape(array.shape)}, but the model's has "
-                    f"{show_shape(own[name].shape)}",
-                    "build the model with the sizes that it had when saved",
-                )
+            own[name].check_fits(array, f"the saved {name}")
         for name, array in arrays.items():
             own[name].assign(array)
+        return IncompatibleKeys(missing, unknown)
 
     # Changing it
 
@@ -211,9 +281,25 @@ class Module(Watched):
             trace.root.assumptions.append(lambda: self._training == mode)
         return mode
 
+    @training.setter
+    def training(self, mode: bool) -> None:
+        """For this module alone, as in PyTorch."""
+        self._training = bool(mode)
+
     def train(self, mode: bool = True) -> Self:
-        for module in self.modules():
-            module._training = bool(mode)
+        """Switch it and all that is in it. Each child's own `train` is called."""
+        if not isinstance(mode, int | np.bool_):
+            raise ArgumentError(
+                f"train takes True or False, but got a {type(mode).__name__}",
+                "it only switches the mode; fit the model with mg.Trainer(...).fit(x, y)",
+            )
+        if not self._is_switching:  # a child may hold its parent
+            self._training, self._is_switching = bool(mode), True
+            try:
+                for child in self.children():
+                    child.train(mode)
+            finally:
+                del vars(self)["_is_switching"]
         EDITS.note(setting=False)
         return self
 
@@ -228,8 +314,9 @@ class Module(Watched):
 
     def to(self, dtype: Any) -> Self:
         """Convert its float parameters and buffers to float32 or float64, in place."""
-        if np.dtype(dtype).kind != "f":
-            raise DTypeError(f"a model cannot be {np.dtype(dtype)}", "use float32 or float64")
+        if isinstance(dtype, str) and dtype == "cpu":  # where it always is
+            return self
+        dtype = float_dtype(dtype)
         for _, variable in self._named(Variable):
             if variable.dtype.kind == "f":
                 variable.convert(dtype)
@@ -248,6 +335,9 @@ class Module(Watched):
         function(self)
         return self
 
+    def zero_grad(self) -> NoReturn:
+        raise NoStoredGradientError("there are no stored gradients to reset")
+
     def __repr__(self) -> str:
         children = [f"({name}): {child!r}" for name, child in self.named_children()]
         if children:
@@ -259,6 +349,13 @@ class Module(Watched):
             if not name.startswith("_") and isinstance(value, int | float | str | tuple)
         ]
         return f"{type(self).__name__}({', '.join(settings)})"
+
+
+def float_dtype(dtype: Any) -> np.dtype:
+    with suppress(TypeError):
+        if np.dtype(dtype) in (np.float32, np.float64):
+            return np.dtype(dtype)
+    raise DTypeError(f"a model cannot be {dtype!r}", "use np.float32 or np.float64")
 
 
 def _from_tensor(value: Array) -> np.ndarray:

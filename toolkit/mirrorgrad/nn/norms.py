@@ -21,11 +21,12 @@ class _BatchNorm(Module):
 
     def __init__(
         self, num_features: int, eps: float = 1e-5, momentum: float | None = 0.1,
-        affine: bool = True, track_running_stats: bool = True, dtype: Any = None,
+        affine: bool = True, track_running_stats: bool = True, *, dtype: Any = None,
     ) -> None:  # fmt: skip
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         ones, zeros = (filled((num_features,), value, dtype) for value in (1, 0))
-        self.weight, self.bias = (ones, zeros) if affine else (None, None)
+        self.weight = ones if affine else None
+        self.bias = zeros if affine else None
         self.running_mean = Buffer(zeros) if track_running_stats else None
         self.running_var = Buffer(ones) if track_running_stats else None
         self.num_batches_tracked = Buffer(np.int64(0)) if track_running_stats else None
@@ -37,14 +38,13 @@ class _BatchNorm(Module):
             f"{type(self).__name__}({self.num_features}) got shape {show_shape(x.shape)}",
             f"give it {' or '.join(map(str, self._ranks))} axes, with the features on the second",
         )
-        tracks = self.training and batches is not None
-        if tracks and momentum is None:  # a plain average of all the batches so far
+        if self.training and batches is not None and momentum is None:  # a plain average
             momentum = 1 / cast(batches + 1, np.result_type(x.dtype, np.float32))
         normal = F.batch_norm(
             x, self.running_mean, self.running_var, self.weight, self.bias,
             self.training or batches is None, momentum, self.eps,
         )  # fmt: skip
-        if tracks and batches is not None:
+        if self.training and batches is not None:
             batches.assign(batches + 1)
         return normal
 
@@ -72,7 +72,7 @@ class LayerNorm(Module):
 
     def __init__(
         self, normalized_shape: Any, eps: float = 1e-5, elementwise_affine: bool = True,
-        bias: bool = True, dtype: Any = None,
+        bias: bool = True, *, dtype: Any = None,
     ) -> None:  # fmt: skip
         self.normalized_shape, self.eps = as_shape(normalized_shape), eps
         self.weight = filled(self.normalized_shape, 1, dtype) if elementwise_affine else None
@@ -86,9 +86,14 @@ class GroupNorm(Module):
     """Normalises each sample within groups of channels."""
 
     def __init__(
-        self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True,
+        self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True, *,
         dtype: Any = None,
     ) -> None:  # fmt: skip
+        require(
+            num_groups > 0 and num_channels % num_groups == 0,
+            f"{num_channels} channels do not form {num_groups} equal groups",
+            "give the number of groups first, and make it divide the number of channels",
+        )
         self.num_groups, self.num_channels, self.eps = num_groups, num_channels, eps
         self.weight = filled((num_channels,), 1, dtype) if affine else None
         self.bias = filled((num_channels,), 0, dtype) if affine else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ from mirrorgrad.nn import functional as F
 from mirrorgrad.nn.functional.layers import check_probability
 from mirrorgrad.nn.functional.operands import floats
 from mirrorgrad.nn.layers import drawn
-from mirrorgrad.nn.module import Module
+from mirrorgrad.nn.module import Module, Parameter
 from mirrorgrad.ops.elementwise import cast
 from mirrorgrad.ops.shapes import full
 from mirrorgrad.ops.typing_rules import require, require_shape
+from mirrorgrad.origin import origin_of, user_frame
 from mirrorgrad.transforms import scan
 
 State = tuple[Array, ...]
@@ -29,16 +31,21 @@ class _Recurrent(Module):
     """
 
     _gates, _states = 1, 1
+    weight_ih_l0: Parameter
 
     def __init__(
         self, input_size: int, hidden_size: int, num_layers: int = 1, bias: bool = True,
-        batch_first: bool = False, dropout: float = 0.0, bidirectional: bool = False,
+        batch_first: bool = False, dropout: float = 0.0, bidirectional: bool = False, *,
         dtype: Any = None,
     ) -> None:  # fmt: skip
         require(num_layers > 0, f"num_layers is {num_layers}", "give 1 or more")
         self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, num_layers
         self.bias, self.batch_first, self.bidirectional = bias, batch_first, bidirectional
         self.dropout = check_probability(dropout)
+        if dropout and num_layers == 1:
+            where = origin_of(user_frame())
+            message = "dropout acts between layers, so with num_layers=1 it does nothing"
+            warnings.warn_explicit(message, UserWarning, where.file, where.line)
         rows, directions = self._gates * hidden_size, 1 + bidirectional
         for layer in range(num_layers):
             width = hidden_size * directions if layer else input_size
@@ -59,9 +66,8 @@ class _Recurrent(Module):
 
     def _sweep(self, x: Array, first: State, suffix: str) -> tuple[State, Array]:
         def weights(kind: str) -> tuple[Array, Array]:
-            return getattr(self, f"weight_{kind}{suffix}"), getattr(
-                self, f"bias_{kind}{suffix}", None
-            )
+            bias = getattr(self, f"bias_{kind}{suffix}", None)
+            return getattr(self, f"weight_{kind}{suffix}"), bias
 
         def step(state: State, from_input: Array) -> tuple[State, Array]:
             state = self._cell(from_input, F.linear(state[0], *weights("hh")), state)
@@ -71,16 +77,18 @@ class _Recurrent(Module):
         return scan(step, first, F.linear(x, *weights("ih")), reverse=suffix.endswith("reverse"))
 
     def forward(self, x: Array, hx: Any = None) -> tuple[Array, Any]:
-        x = floats(x, self.weight_ih_l0)  # type: ignore[attr-defined]
-        x = cast(x, np.result_type(x.dtype, self.weight_ih_l0.dtype))  # type: ignore[attr-defined]
+        x = floats(x, self.weight_ih_l0)
+        x = cast(x, np.result_type(x.dtype, self.weight_ih_l0.dtype))
         require(
-            x.ndim in (2, 3),
-            f"the input has shape {show_shape(x.shape)}",
-            "give it the shape (steps, batch, features), or (batch, steps, features) with batch_first",
+            x.ndim in (2, 3) and x.shape[-1] == self.input_size,
+            f"{type(self).__name__} got an input of shape {show_shape(x.shape)}",
+            f"give it ({'batch, steps' if self.batch_first else 'steps, batch'}, "
+            f"{self.input_size})",
         )
         swaps = self.batch_first and x.ndim == 3
         x = x.swapaxes(0, 1) if swaps else x
-        starts, lasts = self._first_states(hx, x), []
+        starts = self._first_states(hx, x)
+        lasts: list[State] = []
         for layer in range(self.num_layers):
             x = F.dropout(x, self.dropout, self.training and layer > 0)
             outputs = []

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 
-from mirrorgrad.errors import ArgumentError, StructureError
-from mirrorgrad.ir.recording import Array
+from mirrorgrad.errors import ArgumentError, StructureError, TraceError, UnsupportedError
+from mirrorgrad.ir.recording import Array, Holder
+from mirrorgrad.ir.tree import flatten, map_leaves
 from mirrorgrad.ir.types import TensorType
+from mirrorgrad.ops.elementwise import cast
 from mirrorgrad.origin import definition_of
 from mirrorgrad.trace.edits import Watched
 from mirrorgrad.trace.tracer import Tracer
@@ -22,12 +25,27 @@ LearningRate: TypeAlias = float | Callable[[Array], Array]
 def check_range(name: str, value: Any, below: float = math.inf) -> float:
     if not isinstance(value, int | float | np.number) or not 0 <= value < below:
         limit = "of 0 or more" if below == math.inf else f"from 0 up to, but not including, {below}"
-        shown = "the model's parameters" if hasattr(value, "__next__") else repr(value)
-        raise ArgumentError(
-            f"{name} cannot be {shown}",
-            f"give a number {limit}; an optimizer takes settings only, as in Adam(lr=1e-3)",
-        )
+        raise ArgumentError(f"{name} cannot be {value!r}", f"give a number {limit}")
     return float(value)
+
+
+def check_rate(lr: Any) -> LearningRate:
+    return lr if callable(lr) and not isinstance(lr, type) else check_range("lr", lr)
+
+
+def _is_a_model(value: Any) -> bool:
+    """Whether this is what PyTorch's optimizers take first."""
+    is_source = hasattr(value, "__next__") or hasattr(value, "parameters")
+    return is_source or any(isinstance(leaf, Holder) for leaf in flatten(value)[0])
+
+
+def _own_array(value: Array) -> Array:
+    """A handle that `-=` changes in place, whatever its shape, and that no one else holds."""
+    if not isinstance(value, Tracer):
+        return np.array(value)
+    handle = value.alias()
+    handle.is_scalar = False
+    return handle
 
 
 def adaptable(number: Array) -> Array:
@@ -50,20 +68,56 @@ class Optimizer(Watched):
 
     #: The arrays that it keeps for each parameter. They start at zero.
     slots: tuple[str, ...] = ()
+    # For a subclass that sets up none of these.
+    lr: Any = None
+    weight_decay: float = 0.0
+    clip_norm: float | None = None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if _is_a_model(args[0] if args else kwargs.get("params")):
+            raise ArgumentError(
+                "an optimizer takes settings only, not the model's parameters",
+                f"write {cls.__name__}(lr=...), and pass it to mg.Trainer with the model",
+            )
+        return super().__new__(cls)
 
     def __init__(
         self, lr: LearningRate, weight_decay: float = 0, *, clip_norm: float | None = None
     ) -> None:
-        self.lr = lr if callable(lr) else check_range("lr", lr)
-        self.weight_decay = check_range("weight_decay", weight_decay)
-        self.clip_norm = None if clip_norm is None else check_range("clip_norm", clip_norm)
+        self.lr, self.weight_decay, self.clip_norm = lr, weight_decay, clip_norm
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "lr":
+            value = self._checked_rate(value)
+        elif name == "weight_decay" or (name == "clip_norm" and value is not None):
+            value = check_range(name, value)
+        if name == "clip_norm" and value == 0:
+            raise ArgumentError("clip_norm=0 would erase every gradient", "use None not to clip")
+        super().__setattr__(name, value)
+
+    def _checked_rate(self, lr: Any) -> LearningRate | None:
+        return check_rate(lr)
 
     def update(self, p: Array, g: Array, *slots: Array, lr: Array, step: Array) -> Any:
-        """The new parameter, followed by the new slots if there are any. `step` counts from 1."""
-        raise NotImplementedError(f"{type(self).__name__} must define update")
+        """The new parameter, followed by the new slots if there are any. `step` counts from 1.
+
+        It may leave out `lr` and `step`. It may change `p` and every slot in place and return None.
+        """
+        raise UnsupportedError(
+            f"{type(self).__name__} has no update method",
+            "define update(self, p, g, *, lr) on it, and return the new p",
+        )
+
+    def zero_grad(self) -> NoReturn:
+        raise UnsupportedError(
+            "there are no stored gradients to reset",
+            "mg.Trainer(model, loss, optimizer).update(x, y) does zero_grad, backward and step",
+        )
 
     def initial_state(self, params: Mapping[str, TensorType]) -> dict[str, np.ndarray]:
         """The count of steps, any other scalars, and then each slot for every parameter."""
+        if isinstance(self.slots, str):
+            raise StructureError("slots is a string", f"write slots = ({self.slots!r},)")
         state = {"num_steps": np.zeros((), np.int64), **self._initial_scalars()}
         for slot in self.slots:
             state |= {f"{name}_{slot}": np.zeros(t.shape, t.dtype) for name, t in params.items()}
@@ -74,16 +128,27 @@ class Optimizer(Watched):
     ) -> tuple[list[Array], list[Array]]:
         """From parameters, gradients and state to the new parameters and the new state."""
         count, first_slot = len(params), 1 + len(self._initial_scalars())
-        lr = adaptable(self.lr(state[0]) if callable(self.lr) else self.lr)
+        lr = None if self.lr is None else adaptable(self._rate_at(state[0]))
         step = state[0] + 1
         scalars, shared = self._advance(state[1:first_slot], lr)
         shared = shared or {"lr": lr, "step": adaptable(step * 1.0)}
-        rows = []
-        for at, (p, g) in enumerate(zip(params, self._clipped(gradients))):
-            new = self.update(*self._decayed(p, g, lr), *state[first_slot + at :: count], **shared)
-            rows.append(self._checked(new))
+        declared = inspect.signature(self.update).parameters
+        if not any(each.kind is each.VAR_KEYWORD for each in declared.values()):
+            shared = {name: value for name, value in shared.items() if name in declared}
+        rows = [
+            self._updated(*self._decayed(p, g, lr), state[first_slot + at :: count], shared)
+            for at, (p, g) in enumerate(zip(params, self._clipped(gradients)))
+        ]
         new_params, *new_slots = zip(*rows)
         return list(new_params), [step, *scalars, *(new for slot in new_slots for new in slot)]
+
+    def _rate_at(self, steps: Array) -> Array:
+        rate = self.lr(steps) if callable(self.lr) else self.lr
+        if not isinstance(rate, int | float) and getattr(rate, "shape", None) != ():
+            raise StructureError(
+                f"the schedule gave {rate!r}", "return one number, the learning rate"
+            ).at(definition_of(self.lr))
+        return rate
 
     def _initial_scalars(self) -> dict[str, np.ndarray]:
         return {}
@@ -102,15 +167,34 @@ class Optimizer(Watched):
         scale = np.minimum(self.clip_norm / (np.sqrt(sum(rest, first)) + 1e-6), 1.0)
         return [g * adaptable(scale) for g in gradients]
 
-    def _checked(self, new: Any) -> Sequence[Array]:
+    def _updated(
+        self, p: Array, g: Array, slots: Sequence[Array], shared: Mapping[str, Array]
+    ) -> list[Array]:
+        """The new parameter and slots, in the dtypes of the old ones."""
+        where, olds = definition_of(getattr(self, "function", self.update)), [p, *slots]
+        given, settings = [_own_array(old) for old in olds], map_leaves(lambda x: x, vars(self))
+        new = self.update(given[0], _own_array(g), *given[1:], **shared)
+        (before, shape), (after, new_shape) = flatten(settings), flatten(vars(self))
+        if shape != new_shape or any(a is not b for a, b in zip(before, after)):
+            vars(self).clear()
+            vars(self).update(settings)
+            raise TraceError(
+                "update keeps state on self, but it is traced once and not called at each step",
+                "name the arrays to keep in slots, and take the count of steps as step",
+            ).at(where)
+        if new is None and not any(
+            isinstance(old, Tracer) and now.value == old.value for now, old in zip(given, olds)
+        ):
+            new = given
         row = new if isinstance(new, tuple | list) else [new]
-        if len(row) != 1 + len(self.slots) or any(part is None for part in row):
+        if len(row) != len(olds) or not all(hasattr(part, "dtype") for part in row):
             raise StructureError(
                 f"the optimizer's update must return the new parameter and {len(self.slots)} slots",
                 f"return {', '.join(['p', *self.slots])}",
-            ).at(definition_of(getattr(self, "function", self.update)))
-        return row
+            ).at(where)
+        return [cast(part, old.dtype) for part, old in zip(row, olds)]
 
     def __repr__(self) -> str:
-        settings = (f"{name}={value!r}" for name, value in vars(self).items() if value)
+        shown = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        settings = (f"{k}={v!r}" for k, v in shown.items() if k == "lr" or np.any(v))
         return f"{type(self).__name__}({', '.join(settings)})"

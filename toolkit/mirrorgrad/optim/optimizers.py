@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from mirrorgrad.errors import ArgumentError
 from mirrorgrad.ir.recording import Array
-from mirrorgrad.optim.base import LearningRate, Optimizer, adaptable, check_range
+from mirrorgrad.optim.base import LearningRate, Optimizer, adaptable, check_range, check_rate
 
 
 class SGD(Optimizer):
     """Plain gradient descent: `p -= lr * g`."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        optimizer = super().__new__(cls, *args, **kwargs)
+        if cls is SGD and kwargs.keys() & {"momentum", "dampening", "nesterov"}:
+            raise ArgumentError("SGD has no momentum", "use MomentumSGD(lr, momentum)")
+        return optimizer
 
     def update(self, p: Array, g: Array, *slots: Array, lr: Array, **_: Array) -> Array:
         return p - lr * g
@@ -23,7 +29,8 @@ class SGD(Optimizer):
 class MomentumSGD(Optimizer):
     """`v = momentum * v + (1 - dampening) * g`, then `p -= lr * v`."""
 
-    slots = ("v",)
+    # State carries over by name when one optimizer replaces another, and Adam has its own v.
+    slots = ("velocity",)
 
     def __init__(
         self, lr: LearningRate, momentum: float, dampening: float = 0, weight_decay: float = 0,
@@ -96,7 +103,7 @@ class RMSprop(Optimizer):
 
     @property
     def slots(self) -> tuple[str, ...]:  # type: ignore[override]
-        return ("square_mean", *["mean"] * self.centered, *["velocity"] * bool(self.momentum))
+        return ("square_mean", *["mean"] * bool(self.centered), *["drift"] * bool(self.momentum))
 
     def update(self, p: Array, g: Array, *slots: Array, lr: Array, **_: Array) -> Any:
         new = [self.alpha * slots[0] + (1 - self.alpha) * g * g]
@@ -114,8 +121,9 @@ class Custom(Optimizer):
     """An optimizer from a short NumPy function, `function(p, g, *slots)`.
 
     Each positional argument after `p` and `g` is an array that is kept for every parameter, and
-    starts at zero. The function returns the new `p`, followed by the new slots. If it has arguments
-    named `lr` or `step`, it is given the learning rate, and the number of this step from 1.
+    starts at zero. The function returns the new `p`, followed by the new slots, or changes them all
+    in place. If it has arguments named `lr` or `step`, it is given the learning rate, and the
+    number of this step from 1.
 
     >>> def heavy_ball(p, g, v, lr):
     ...     v = 0.9 * v + g
@@ -127,17 +135,39 @@ class Custom(Optimizer):
         self, function: Callable[..., Any], lr: LearningRate | None = None,
         weight_decay: float = 0, *, clip_norm: float | None = None,
     ) -> None:  # fmt: skip
-        declared = list(inspect.signature(function).parameters.values())[2:]
-        self._wants = [p.name for p in declared if p.name in ("lr", "step")]
-        own_rate = next((p.default for p in declared if p.name == "lr"), 0.0)
-        if lr is None and own_rate is inspect.Parameter.empty:
-            raise ArgumentError("the function takes lr, but none was given", "pass lr=0.1, say")
-        super().__init__(own_rate if lr is None else lr, weight_decay, clip_norm=clip_norm)
+        if not callable(function) or len(inspect.signature(function).parameters) < 2:
+            raise ArgumentError(
+                f"{function!r} is not an update rule", "pass a function that takes (p, g, ...)"
+            )
         self.function = function
-        self.slots = tuple(
-            p.name for p in declared if p.name not in self._wants and p.default is p.empty
-        )
+        rate: Any = lr
+        if lr is None and "lr" in self._declared:
+            rate = self._declared["lr"].default
+            if rate is inspect.Parameter.empty:
+                raise ArgumentError("the function takes lr, but none was given", "pass lr=0.1, say")
+        super().__init__(rate, weight_decay, clip_norm=clip_norm)
+
+    @property
+    def _declared(self) -> dict[str, inspect.Parameter]:
+        """The function's named arguments after `p` and `g`."""
+        rest = list(inspect.signature(self.function).parameters.values())[2:]
+        return {p.name: p for p in rest if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+    @property
+    def slots(self) -> tuple[str, ...]:  # type: ignore[override]
+        needed = (name for name, p in self._declared.items() if p.default is p.empty)
+        return tuple(name for name in needed if name not in ("lr", "step"))
+
+    def _checked_rate(self, lr: Any) -> LearningRate | None:
+        if "lr" in self._declared:
+            return check_rate(lr)
+        if lr is not None:
+            raise ArgumentError(
+                "the function has no argument named lr, so the learning rate would not be used",
+                "add lr to its arguments",
+            )
+        return None
 
     def update(self, p: Array, g: Array, *slots: Array, **shared: Array) -> Any:
-        wanted = {name: shared[name] for name in self._wants}
+        wanted = {name: value for name, value in shared.items() if name in self._declared}
         return self.function(p, g, **dict(zip(self.slots, slots)), **wanted)

@@ -12,7 +12,7 @@ import numpy as np
 
 from mirrorgrad.errors import ArgumentError
 from mirrorgrad.ir.recording import Array
-from mirrorgrad.optim.base import LearningRate, check_range
+from mirrorgrad.optim.base import LearningRate, check_range, check_rate
 
 
 def _check_steps(name: str, steps: int) -> None:
@@ -30,6 +30,7 @@ class StepLR:
 
     def __post_init__(self) -> None:
         check_range("lr", self.lr)
+        check_range("gamma", self.gamma)
         _check_steps("step_size", self.step_size)
 
     def __call__(self, step: Array) -> Array:
@@ -46,6 +47,7 @@ class CosineAnnealingLR:
 
     def __post_init__(self) -> None:
         check_range("lr", self.lr)
+        check_range("eta_min", self.eta_min)
         _check_steps("T_max", self.T_max)
 
     def __call__(self, step: Array) -> Array:
@@ -61,6 +63,7 @@ class WarmupLR:
     steps: int
 
     def __post_init__(self) -> None:
+        check_rate(self.lr)
         _check_steps("steps", self.steps)
 
     def __call__(self, step: Array) -> Array:

@@ -31,6 +31,11 @@ class Watched:
             EDITS.note(setting=True)
         object.__setattr__(self, name, value)
 
+    def __delattr__(self, name: str) -> None:
+        if self._is_watched and not name.startswith("_"):
+            EDITS.note(setting=True)
+        object.__delattr__(self, name)
+
 
 def watch(item: _T) -> _T:
     """From now on, count a change to it as an edit. Merely building new layers is none."""

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from mirrorgrad.errors import ShapeError, TraceError
+from mirrorgrad.errors import DTypeError, ShapeError, TraceError
 from mirrorgrad.ir.dims import Shape, show_shape
 from mirrorgrad.ir.recording import Array, Holder, unwrap
-from mirrorgrad.ir.tree import map_leaves
+from mirrorgrad.ir.tree import flatten, map_leaves
 from mirrorgrad.ir.types import as_array, as_dtype, type_of
 from mirrorgrad.ops.arithmetic import stop_gradient
 from mirrorgrad.ops.elementwise import cast
@@ -62,7 +64,11 @@ class Variable(Holder, NDArrayOperatorsMixin):
     @property
     def data(self) -> Array:
         """The numbers, as an array that may be changed in place. No gradient flows through it."""
-        return stop_gradient(self.current()) if active_trace() else self.array
+        if active_trace() is None:
+            return self.array
+        tracer = stop_gradient(self.current())
+        tracer.read_only = True  # a change to it would not reach the variable
+        return tracer
 
     @data.setter
     def data(self, value: Any) -> None:
@@ -80,7 +86,7 @@ class Variable(Holder, NDArrayOperatorsMixin):
         trace = active_trace()
         if trace is None:
             return self.array
-        tracer = self.value_in(trace).alias()
+        tracer = trace.tracer(trace.lift(self.value_in(trace)))
         tracer.read_only = True
         return tracer
 
@@ -102,18 +108,39 @@ class Variable(Holder, NDArrayOperatorsMixin):
                 first = root.tracer(root.builder.const(self.array, trace.here()))
                 root.builder.name(first.value, self.label)
             self.bind(root, first)
+            root.assumptions.append(lambda: self.dtype == first.dtype)
         return root.variables[id(self)][1]
+
+    @contextmanager
+    def replaced(self, trace: Trace, value: Tracer) -> Iterator[None]:
+        """Let `value` stand for this variable for a while, and leave no mark on it."""
+        before = trace.assigned.get(id(self))
+        trace.assigned[id(self)] = self, value.alias()
+        try:
+            yield
+        finally:
+            del trace.assigned[id(self)]
+            if before is not None:
+                trace.assigned[id(self)] = before
+
+    def check_fits(self, value: Array, what: str = "a value") -> None:
+        if value.shape != self.shape:
+            raise ShapeError(
+                f"{what} of shape {show_shape(value.shape)} cannot replace one of shape "
+                f"{show_shape(self.shape)}",
+                "reshape it, or make the parameter or buffer in that shape",
+            )
+        if not np.can_cast(value.dtype, self.dtype, "same_kind"):
+            raise DTypeError(
+                f"{what} of dtype {value.dtype} would be cut short to fit {self.dtype}",
+                "make the buffer with the dtype that it will hold, as with 0.0 in place of 0",
+            )
 
     def assign(self, value: Any) -> None:
         """Replace the contents. The shape and dtype stay."""
         trace, value = active_trace(), unwrap(value)
         value = as_array(value) if trace is None else trace.traced(value)
-        if value.shape != self.shape:
-            raise ShapeError(
-                f"a value of shape {show_shape(value.shape)} cannot replace one of shape "
-                f"{show_shape(self.shape)}",
-                "reshape it, or make a new parameter or buffer",
-            )
+        self.check_fits(value)
         if trace is None:
             self.array[...] = value
         else:
@@ -148,7 +175,7 @@ class Variable(Holder, NDArrayOperatorsMixin):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         changed = self.current().copy()
-        changed[key] = unwrap(value)
+        changed[map_leaves(unwrap, key) if isinstance(key, tuple | Holder) else key] = unwrap(value)
         self.assign(changed)
 
     def __len__(self) -> int:
@@ -160,6 +187,12 @@ class Variable(Holder, NDArrayOperatorsMixin):
     def __float__(self) -> float:
         return float(self.current().item())
 
+    def __int__(self) -> int:
+        return int(self.current())
+
+    def __index__(self) -> int:
+        return operator.index(self.current())
+
     def __bool__(self) -> bool:
         return bool(self.current())
 
@@ -170,3 +203,15 @@ class Variable(Holder, NDArrayOperatorsMixin):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.array!r})"
+
+
+@contextmanager
+def standing_in(arguments: Any, stand_ins: Any) -> Iterator[None]:
+    """A parameter that is being differentiated as an argument is also that argument wherever the
+    function reaches it through its model. Otherwise its gradient would be zero, in silence."""
+    trace = active_trace()
+    with ExitStack() as stack:
+        for leaf, stand_in in zip(flatten(arguments)[0], flatten(stand_ins)[0]):
+            if trace and isinstance(leaf, Variable) and hasattr(type(leaf), "requires_grad"):
+                stack.enter_context(leaf.replaced(trace, stand_in))
+        yield

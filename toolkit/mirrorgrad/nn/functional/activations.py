@@ -6,24 +6,24 @@ import numpy as np
 
 from mirrorgrad.errors import ArgumentError
 from mirrorgrad.ir.recording import Array
-from mirrorgrad.nn.functional.operands import floats
+from mirrorgrad.nn.functional.operands import either_axis, floats, stored
 from mirrorgrad.ops import activations, transcendental
 from mirrorgrad.ops.typing_rules import one_axis
 
 
-def relu(x: Array) -> Array:
+def relu(x: Array, inplace: bool = False) -> Array:
     """`max(x, 0)`. Its slope at 0 is 0."""
-    return activations.relu(floats(x))
+    return stored(activations.relu(floats(x)), x, inplace)
 
 
-def leaky_relu(x: Array, negative_slope: float = 0.01) -> Array:
+def leaky_relu(x: Array, negative_slope: float = 0.01, inplace: bool = False) -> Array:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
-    return activations.leaky_relu(floats(x), slope=float(negative_slope))
+    return stored(activations.leaky_relu(floats(x), slope=float(negative_slope)), x, inplace)
 
 
-def elu(x: Array, alpha: float = 1.0) -> Array:
+def elu(x: Array, alpha: float = 1.0, inplace: bool = False) -> Array:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
-    return activations.elu(floats(x), alpha=float(alpha))
+    return stored(activations.elu(floats(x), alpha=float(alpha)), x, inplace)
 
 
 def gelu(x: Array, approximate: str = "none") -> Array:
@@ -33,9 +33,9 @@ def gelu(x: Array, approximate: str = "none") -> Array:
     return (activations.gelu if approximate == "none" else activations.gelu_tanh)(floats(x))
 
 
-def silu(x: Array) -> Array:
+def silu(x: Array, inplace: bool = False) -> Array:
     """`x * sigmoid(x)`."""
-    return activations.silu(floats(x))
+    return stored(activations.silu(floats(x)), x, inplace)
 
 
 def sigmoid(x: Array) -> Array:
@@ -50,18 +50,20 @@ def tanh(x: Array) -> Array:
 
 def softplus(x: Array, beta: float = 1.0, threshold: float = 20.0) -> Array:
     """`log(1 + exp(beta * x)) / beta`, or just `x` where `beta * x` passes the threshold."""
+    if not beta:
+        raise ArgumentError("beta is 0", "make it positive")
     if beta == 1:
         return activations.softplus(floats(x), threshold=float(threshold))
-    return softplus(floats(x) * beta, threshold=threshold) / beta
+    return softplus(floats(x) * float(beta), threshold=threshold) / float(beta)
 
 
-def softmax(x: Array, axis: int = -1) -> Array:
-    """Positive numbers that sum to 1 along the axis."""
+def softmax(x: Array, axis: int | None = None, *, dim: int | None = None) -> Array:
+    """Positive numbers that sum to 1 along the axis, which by default is the last."""
     x = floats(x)
-    return activations.softmax(x, axis=one_axis(axis, x.ndim))
+    return activations.softmax(x, axis=one_axis(either_axis(axis, dim), x.ndim))
 
 
-def log_softmax(x: Array, axis: int = -1) -> Array:
+def log_softmax(x: Array, axis: int | None = None, *, dim: int | None = None) -> Array:
     """`log(softmax(x))`, without the underflow."""
     x = floats(x)
-    return activations.log_softmax(x, axis=one_axis(axis, x.ndim))
+    return activations.log_softmax(x, axis=one_axis(either_axis(axis, dim), x.ndim))

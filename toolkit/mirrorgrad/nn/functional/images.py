@@ -29,13 +29,21 @@ def per_axis(setting: Any, count: int = 2) -> Any:
     return tuple(map(operator.index, items * (count // len(items))))
 
 
-def _conv_padding(padding: Any, size: Any, stride: Pair, dilation: Pair) -> Widths:
+def conv_padding(padding: Any, size: Any, stride: Pair, dilation: Pair) -> Widths:
     if padding != "same":
         return tuple((each, each) for each in per_axis(0 if padding == "valid" else padding))
     if stride != (1, 1):
         raise ArgumentError('padding="same" needs a stride of 1', "give the padding as a number")
     spans = [gap * (width - 1) for width, gap in zip(size, dilation)]
     return tuple((span // 2, span - span // 2) for span in spans)
+
+
+def _require_images(x: Array, weight: Array) -> None:
+    require(
+        x.ndim in (3, 4) and weight.ndim == 4,
+        f"the input has shape {show_shape(x.shape)}, and the weight {show_shape(weight.shape)}",
+        "give the input the shape (batch, channels, height, width), and the weight four axes",
+    )
 
 
 def _with_bias(maps: Array, bias: Array) -> Array:
@@ -56,12 +64,13 @@ def conv2d(
     """
     weight = floats(weight)
     x, stride, dilation = floats(x, weight), per_axis(stride), per_axis(dilation)
+    _require_images(x, weight)
     if x.ndim == 3 and x.shape[0] == weight.shape[1] * groups:
         return conv2d(x[None], weight, bias, stride, padding, dilation, groups)[0]
+    widths = conv_padding(padding, weight.shape[2:], stride, dilation)
     maps = convolution.conv2d(
-        x, weight, stride=stride, padding=_conv_padding(padding, weight.shape[2:], stride, dilation),
-        dilation=dilation, groups=operator.index(groups),
-    )  # fmt: skip
+        x, weight, stride=stride, padding=widths, dilation=dilation, groups=operator.index(groups)
+    )
     return _with_bias(maps, bias)
 
 
@@ -90,6 +99,7 @@ def conv_transpose2d(
     """The adjoint of `conv2d`, which enlarges images. The weight is (in, out / groups, h, w)."""
     weight = floats(weight)
     x = floats(x, weight)
+    _require_images(x, weight)
     if x.ndim == 3 and x.shape[0] == weight.shape[0]:
         settings = stride, padding, output_padding, groups, dilation
         return conv_transpose2d(x[None], weight, bias, *settings)[0]
@@ -147,8 +157,10 @@ def avg_pool2d(
     x = floats(x)
     how = _pooling(x, kernel_size, stride, padding, 1, ceil_mode)
     means = windows.avg_pool2d(x, **how)
-    if divisor_override:
-        return means * (float(np.prod(how["size"])) / divisor_override)
+    if divisor_override == 0:
+        raise ArgumentError("divisor_override is 0", "give another number, or leave it out")
+    if divisor_override is not None:
+        return means * (float(np.prod(how["size"])) / float(divisor_override))
     counted = [(before * count_include_pad,) * 2 for before, _ in how["padding"]]
     rest = tuple((a - c, b - c) for (a, b), (c, _) in zip(how["padding"], counted))
     if not any(map(any, rest)):
@@ -160,7 +172,7 @@ def avg_pool2d(
 def adaptive_avg_pool2d(x: Array, output_size: Any) -> Array:
     """Means over as many windows as give an image of `output_size`."""
     x = floats(x)
-    if isinstance(output_size, tuple | list):
+    if isinstance(output_size, tuple | list) and len(output_size) == 2 <= x.ndim:
         output_size = [
             own if size is None else size for size, own in zip(output_size, x.shape[-2:])
         ]

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from mirrorgrad.errors import ArgumentError, TraceError
+from mirrorgrad.errors import ArgumentError, DTypeError, OutOfRangeError, TraceError
 from mirrorgrad.ir.dims import as_shape, show_shape
 from mirrorgrad.ir.recording import Array
-from mirrorgrad.nn.functional.operands import floats
+from mirrorgrad.ir.types import TensorType
+from mirrorgrad.nn.functional.operands import floats, stored
 from mirrorgrad.nn.randomness import next_uniform
 from mirrorgrad.ops import gathering, layers, products
 from mirrorgrad.ops.arithmetic import rsqrt, stop_gradient
+from mirrorgrad.ops.creation import arange
 from mirrorgrad.ops.shapes import reshaped
 from mirrorgrad.ops.typing_rules import require, require_shape
 from mirrorgrad.trace.recorder import array_or_traced
@@ -34,21 +36,32 @@ def embedding(x: Array, weight: Array, padding_idx: int | None = None) -> Array:
     rows = gathering.embedding(ids, weight)
     if padding_idx is None:
         return rows
-    return np.where((ids == padding_idx % weight.shape[0])[..., None], stop_gradient(rows), rows)
+    is_padding = np.equal(ids, padding_row(padding_idx, weight.shape[0]))
+    return np.where(is_padding[..., None], stop_gradient(rows), rows)
+
+
+def padding_row(padding_idx: int, rows: int) -> int:
+    if not -rows <= padding_idx < rows:
+        raise OutOfRangeError(
+            f"padding_idx is {padding_idx}, but there are {rows} embeddings",
+            f"give an id from 0 to {rows - 1}",
+        )
+    return padding_idx % rows
 
 
 def check_probability(p: float) -> float:
-    if not 0 <= p <= 1:
+    if not isinstance(p, int | float | np.number) or not 0 <= p <= 1:
         raise ArgumentError(f"the dropout probability is {p}", "give a number from 0 to 1")
     return float(p)
 
 
-def dropout(x: Array, p: float = 0.5, training: bool = True) -> Array:
+def dropout(x: Array, p: float = 0.5, training: bool = True, inplace: bool = False) -> Array:
     """Zero each element with probability `p`, and scale the rest by `1 / (1 - p)`."""
     if not check_probability(p) or not training:
         return array_or_traced(x)
-    x = floats(x)
-    return layers.dropout(x, next_uniform(x.shape) >= p, scale=1 / (1 - p) if p < 1 else 0.0)
+    values, p = floats(x), float(p)
+    keep = next_uniform(values.shape) >= p
+    return stored(layers.dropout(values, keep, scale=1 / (1 - p) if p < 1 else 0.0), x, inplace)
 
 
 def _scaled(x: Array, weight: Array, bias: Array, shape: Sequence[Any], trailing: int = 0) -> Array:
@@ -85,24 +98,36 @@ def batch_norm(
         if running_mean is None or running_var is None:
             raise ArgumentError("there are no running statistics", "pass them, or training=True")
         centred = x - _spread(running_mean, channels, trailing, "the running mean")
-        scale = rsqrt(_spread(running_var, channels, trailing, "the running variance") + eps)
-        return _scaled(centred * scale, weight, bias, channels, trailing)
+        variance = _spread(running_var, channels, trailing, "the running variance")
+        return _scaled(centred * rsqrt(variance + float(eps)), weight, bias, channels, trailing)
     normal = layers.batch_normalize(x, axis=axes, eps=float(eps))
+    result = _scaled(normal, weight, bias, channels, trailing)
+    for running in (running_mean, running_var):  # check both before either changes
+        if running is not None:
+            _check_running(running, x)
     if running_mean is not None:
-        _track(running_mean, stop_gradient(np.mean(x, axes)), momentum)
+        _track(running_mean, np.mean(x, axes), momentum)
     if running_var is not None:
-        _track(running_var, stop_gradient(np.var(x, axes, ddof=1)), momentum)
-    return _scaled(normal, weight, bias, channels, trailing)
+        _track(running_var, np.var(x, axes, ddof=1), momentum)
+    return result
 
 
 def _track(running: Array, measured: Array, momentum: Any) -> None:
-    require_shape(running, measured.shape, "the running statistic")
-    if isinstance(measured, Tracer) and isinstance(running, np.ndarray):
+    running[...] = (1 - momentum) * running + momentum * stop_gradient(measured)
+
+
+def _check_running(running: Array, x: Array) -> None:
+    if not hasattr(running, "dtype") or running.dtype.kind != "f":
+        raise DTypeError(
+            "running statistics must be float arrays, since they are updated in place",
+            "start from np.zeros(channels) and np.ones(channels)",
+        )
+    require_shape(running, x.shape[1:2], "the running statistic")
+    if isinstance(x, Tracer) and isinstance(running, np.ndarray):
         raise TraceError(
             "running statistics in plain NumPy arrays cannot be updated while tracing",
             "keep them in nn.Buffers, pass them as arguments, or pass None",
         )
-    running[...] = (1 - momentum) * running + momentum * measured
 
 
 def layer_norm(
@@ -145,13 +170,42 @@ def scaled_dot_product_attention(
     is_causal: bool = False,
     scale: float | None = None,
 ) -> Array:
-    """`softmax(query @ key.mT * scale + mask) @ value`. A bool mask is True where to attend."""
+    """`softmax(query @ key.mT * scale + mask) @ value`. A bool mask is True where to attend.
+
+    A query that may attend to no key gives zeros.
+    """
     query, key, value = floats(query), floats(key), floats(value)
-    masks = [] if attn_mask is None else [array_or_traced(attn_mask)]
+    masks = [] if attn_mask is None else [as_mask(attn_mask)]
     how = attention_settings(query, scale, is_causal)
-    if not dropout_p:
-        return layers.attention(query, key, value, *masks, **how)
-    return dropout(layers.attention_weights(query, key, *masks, **how), dropout_p) @ value
+    operands = (TensorType(x.shape, x.dtype) for x in (query, key, value, *masks))
+    layers.attention.infer(*operands, **how)
+    blind = _blind_queries(masks[0], query, key, is_causal) if masks else None
+    if blind is not None:  # softmax would give NaN there, so let them see, and drop the result
+        masks = [masks[0] | blind if masks[0].dtype == bool else np.where(blind, 0, masks[0])]
+    if check_probability(dropout_p):
+        mixed = dropout(layers.attention_weights(query, key, *masks, **how), dropout_p) @ value
+    else:
+        mixed = layers.attention(query, key, value, *masks, **how)
+    return mixed if blind is None else np.where(blind, 0, mixed)
+
+
+def as_mask(mask: Array) -> Array:
+    mask = array_or_traced(mask)
+    if mask.dtype.kind not in "bf":
+        raise DTypeError(
+            f"an attention mask of dtype {mask.dtype} could mean a choice or an offset",
+            "use mask.astype(bool) to choose positions, or floats to add to the scores",
+        )
+    return mask
+
+
+def _blind_queries(mask: Array, query: Array, key: Array, is_causal: bool) -> Array:
+    """Which queries may attend to no key, or None if it is plain that there are none."""
+    allowed = mask if mask.dtype == bool else mask != -np.inf
+    if is_causal:
+        allowed = allowed & (arange(stop=key.shape[-2]) <= arange(stop=query.shape[-2])[:, None])
+    blind = ~np.any(allowed[None] if not allowed.ndim else allowed, axis=-1, keepdims=True)
+    return blind if isinstance(blind, Tracer) or blind.any() else None
 
 
 def attention_settings(query: Array, scale: float | None, is_causal: bool) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from mirrorgrad.nn.functional.operands import floats
 from mirrorgrad.ops import activations, losses
 from mirrorgrad.ops.elementwise import cast
 from mirrorgrad.ops.losses import check_reduction, reduce_losses
-from mirrorgrad.ops.typing_rules import broadcast_shapes, require
+from mirrorgrad.ops.typing_rules import broadcast_shapes, require, require_shape
 from mirrorgrad.origin import origin_of, user_frame
 from mirrorgrad.trace.recorder import array_or_traced
 
@@ -23,7 +23,10 @@ def _pair(x: Array, target: Array, may_broadcast: bool = False) -> tuple[Array, 
     x = floats(x)
     target = floats(target, x)
     if x.shape != target.shape:
-        shapes = f"the predictions have shape {show_shape(x.shape)}, the targets {show_shape(target.shape)}"
+        shapes = (
+            f"the predictions have shape {show_shape(x.shape)}, "
+            f"the targets {show_shape(target.shape)}"
+        )
         fix = "give both one shape, as with y.reshape(-1, 1) or predictions.squeeze(-1)"
         require(may_broadcast, shapes, fix)
         joint = broadcast_shapes(x.shape, target.shape)
@@ -49,12 +52,23 @@ def huber_loss(x: Array, target: Array, reduction: str = "mean", delta: float = 
     if not delta > 0:
         raise ArgumentError(f"delta is {delta}", "make it positive")
     error = np.subtract(*_pair(x, target, may_broadcast=True))
-    near = np.clip(error, -delta, delta)
+    near = np.clip(error, -float(delta), float(delta))
     return reduce_losses(near * (error - 0.5 * near), reduction)
 
 
 def _weighted(each: Array, weight: Array, reduction: str) -> Array:
-    return reduce_losses(each if weight is None else each * _like(weight, each), reduction)
+    return reduce_losses(each if weight is None else each * _factor(weight, each), reduction)
+
+
+def _factor(weight: Array, x: Array) -> Array:
+    weight = _like(weight, x)
+    require(
+        broadcast_shapes(x.shape, weight.shape) == x.shape,
+        f"weights of shape {show_shape(weight.shape)} would enlarge losses of shape "
+        f"{show_shape(x.shape)}",
+        "give the weights the shape of the predictions, or of their last axes",
+    )
+    return weight
 
 
 def _like(weight: Array, x: Array) -> Array:
@@ -65,7 +79,15 @@ def binary_cross_entropy(
     x: Array, target: Array, weight: Array = None, reduction: str = "mean"
 ) -> Array:
     """For probabilities. As in PyTorch, each logarithm is kept above -100."""
-    return _weighted(losses.bce(*_pair(x, target)), weight, reduction)
+    x, target = _pair(x, target)
+    for what, values in (("predictions", x), ("targets", target)):
+        if isinstance(values, np.ndarray) and np.any((values < 0) | (values > 1)):
+            raise ArgumentError(
+                f"the {what} run from {values.min():g} to {values.max():g}, so they are not "
+                "probabilities",
+                "keep both from 0 to 1; BCEWithLogitsLoss takes raw scores as predictions",
+            )
+    return _weighted(losses.bce(x, target), weight, reduction)
 
 
 def binary_cross_entropy_with_logits(
@@ -76,7 +98,7 @@ def binary_cross_entropy_with_logits(
     each = losses.bce_with_logits(x, target)
     if pos_weight is not None:
         missed = activations.softplus(-x, threshold=np.inf)
-        each = each + (_like(pos_weight, x) - 1) * target * missed
+        each = each + (_factor(pos_weight, x) - 1) * target * missed
     return _weighted(each, weight, reduction)
 
 
@@ -84,13 +106,40 @@ def _classes_last(x: Array) -> Array:
     return np.moveaxis(x, 1, -1) if x.ndim > 2 else x
 
 
+def _check_labels(x: Array, labels: Array) -> None:
+    """The op has its classes last, so for more than two axes its message would mislead."""
+    wanted = (*x.shape[:1], *x.shape[2:])
+    require(
+        x.ndim <= 2 or labels.shape == wanted,
+        f"scores of shape {show_shape(x.shape)} have their classes on axis 1, so the labels "
+        f"should have shape {show_shape(wanted)}, not {show_shape(labels.shape)}",
+        "for (batch, length, classes), pass scores.swapaxes(1, 2)",
+    )
+
+
+def _check_soft(x: Array, target: Array, ignore_index: int) -> None:
+    if ignore_index >= 0:
+        raise ArgumentError(
+            "ignore_index has no meaning when the targets are probabilities",
+            "pass integer labels, or leave it out",
+        )
+    is_one_hot = isinstance(target, np.ndarray) and np.abs(target).sum() == 1
+    one_score_each = (x.ndim == 1 and not is_one_hot) or x.shape[1:2] == (1,)
+    require(
+        target.dtype.kind == "f" or not one_score_each,
+        f"scores of shape {show_shape(x.shape)} have one number for each label",
+        "give one score for each class, or use BCEWithLogitsLoss for a single score",
+    )
+
+
 def nll_loss(
     x: Array, target: Array, weight: Array = None, ignore_index: int = -100, reduction: str = "mean"
 ) -> Array:
     """Minus the log-probability of each sample's class."""
-    x = _classes_last(floats(x))
+    x, labels = floats(x), array_or_traced(target)
+    _check_labels(x, labels)
+    x = _classes_last(x)
     weights = [] if weight is None else [_like(weight, x)]
-    labels = array_or_traced(target)
     return losses.nll_loss(x, labels, *weights, reduction=reduction, ignore=int(ignore_index))
 
 
@@ -113,8 +162,14 @@ def cross_entropy(
             f"nor probabilities for scores of shape {show_shape(x.shape)}",
             "convert class labels with y.astype(np.int64)",
         )
-    x = _classes_last(x)
+    if is_soft:
+        _check_soft(x, target, ignore_index)
+    else:
+        _check_labels(x, target)
+    x, label_smoothing = _classes_last(x), float(label_smoothing)
     weights = [] if weight is None else [_like(weight, x)]
+    for each in weights:
+        require_shape(each, x.shape[-1:], "the class weights")
     how = {"reduction": reduction, "ignore": int(ignore_index)}
     if not is_soft and not label_smoothing:
         return losses.cross_entropy(x, target, *weights, **how)
@@ -125,11 +180,11 @@ def cross_entropy(
         if label_smoothing:
             shares = shares * (1 - label_smoothing) + label_smoothing / classes
         return reduce_losses(np.sum(shares * costs, axis=-1), reduction)
+    picked = losses.nll_loss(log_p, target, *weights, **how)
     spread = np.where(target == ignore_index, 0, np.mean(costs, axis=-1))
     if reduction != "none":
         spread = np.sum(spread)
     if reduction == "mean":
         counted = losses.share(target, *weights, dtype=x.dtype, **how | {"reduction": "sum"})
         spread = spread / np.sum(counted)
-    picked = losses.nll_loss(log_p, target, *weights, **how)
     return (1 - label_smoothing) * picked + label_smoothing * spread
