@@ -20,6 +20,7 @@ from mirrorgrad.runtime.executors import run
 from mirrorgrad.runtime.interpreter import record
 from mirrorgrad.train import files
 from mirrorgrad.train.container import PathLike
+from mirrorgrad.train.data import Epochs
 from mirrorgrad.train.history import History
 from mirrorgrad.train.replay import Replayer
 from mirrorgrad.train.summary import summary_html
@@ -76,6 +77,12 @@ class Step:
         """The model's other arrays before the update: buffers, frozen parameters, the random key."""
         names = self._training.model_state[len(self._training.params) :]
         return {name: self._state[name].copy() for name in names}
+
+    @property
+    def optimizer_state(self) -> dict[str, np.ndarray]:
+        """The optimizer's arrays before the update, in the order that `optimizer` takes them."""
+        names = self._training.first_optimizer_state
+        return {name.partition("/")[2]: self._state[name].copy() for name in names}
 
     @property
     def batch(self) -> tuple[Any, Any]:
@@ -209,6 +216,21 @@ class Run:
             columns[name] = np.full(len(self), np.nan)
             columns[name][[count - 1 for count in values]] = list(values.values())
         return optional_module("pandas").DataFrame(columns).rename_axis("step")
+
+    def fit_arguments(self) -> dict[str, Any] | None:
+        """What to pass to `fit` to go on with the data of the latest step, which is not copied.
+
+        None if that step did not come from `fit` on arrays, or its data has been forgotten.
+        """
+        history = self._history
+        source = history.sources.get(history.places[len(self) - 1, 1]) if len(self) else None
+        if not isinstance(source, Epochs):
+            return None
+        (x, y), order = source.data.as_given(), source.order
+        return {
+            "x": x, "y": y, "batch_size": order.batch_size, "shuffle": order.seed is not None,
+            "drop_last": order.per_epoch * order.batch_size < order.samples,
+        }  # fmt: skip
 
     def fork(self, t: int, optimizer: Optimizer | None = None) -> Trainer:
         """A new trainer that goes on from just before step `t`, perhaps with another optimizer.

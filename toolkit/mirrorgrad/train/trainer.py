@@ -251,6 +251,14 @@ class Trainer:
         found = {name: float(measure(predictions, targets)) for name, measure in measures.items()}
         return {"loss": float(flatten(result)[0][0]), **found}
 
+    def loss_call(self, x: Any, y: Any = None) -> tuple[Program, list[np.ndarray]]:
+        """The program that a step on this batch would use, and the flat arguments of its
+        `backbone_loss_adjoint`. No step is taken."""
+        contents, arrays = self._converted(Batch(as_arrays(x), as_arrays(y)))
+        training = self._programs.training(contents)
+        flat = training.loss_arguments(arrays, self._engine.state)
+        return training.mapped_program, [np.array(array) for array in flat]
+
     def __repr__(self) -> str:
         model = "a program" if self.model is None else type(self.model).__name__
         return f"<Trainer of {model}: {len(self._run):,} steps on {self.executor}>"
