@@ -138,12 +138,15 @@ class Size:
         return self.refuse() if recorder is None else recorder.size(self)
 
     def refuse(self, *_: object, **__: object) -> NoReturn:
-        raise SymbolicSizeError(
+        error = SymbolicSizeError(
             f"Python needs a plain number here, but the size {self} is not known until the "
             "program runs",
-            "use x.shape[0] in arithmetic or with like=x, as in np.arange(x.shape[0], like=x); "
-            "or trace with an example array, which fixes the size",
+            "write x.shape[0] for len(x), np.zeros_like(x, shape=...) for np.zeros(...), and "
+            "np.arange(x.shape[0], like=x); or trace with an example array, which fixes the size",
         )
+        if (recorder := ACTIVE.get()) is not None:
+            recorder.refusal = error
+        raise error
 
     __index__ = __int__ = __float__ = __bool__ = __array__ = refuse
     __add__ = __radd__ = _polynomial(_add, operator.add)
@@ -153,7 +156,7 @@ class Size:
     __truediv__ = _numeric(operator.truediv)
     __rtruediv__ = _numeric(_swapped(operator.truediv))
     __rfloordiv__ = _numeric(_swapped(operator.floordiv))
-    __pow__ = _numeric(operator.pow)
+    __rmod__ = _numeric(_swapped(operator.mod))
     __rpow__ = _numeric(_swapped(operator.pow))
     __lt__ = _numeric(operator.lt)
     __le__ = _numeric(operator.le)
@@ -163,16 +166,38 @@ class Size:
     def __neg__(self) -> Any:
         return self * -1
 
+    def __pos__(self) -> Size:
+        return self
+
+    def __abs__(self) -> Array:
+        return abs(self.as_number())
+
+    def __pow__(self, exponent: Any) -> Any:
+        if isinstance(exponent, int | np.integer) and 0 <= exponent <= _HIGHEST_POWER:
+            return math.prod([self] * exponent)
+        return self.as_number() ** exponent
+
     def __floordiv__(self, divisor: Any) -> Any:
+        if isinstance(divisor, Size):  # as in x.size // x.shape[0]
+            exact = exact_quotient(self, divisor)
+            if exact is not None and all(f.denominator == 1 for f in _terms(exact).values()):
+                return exact
         if not isinstance(divisor, int | np.integer) or divisor <= 0:
             return self.as_number() // divisor
-        quotient = {product: factor / int(divisor) for product, factor in self.terms.items()}
-        if all(factor.denominator == 1 for product, factor in quotient.items() if product):
-            return _normal(quotient | {(): Fraction(math.floor(quotient.get((), 0)))})
-        return Size({(Floor(self, int(divisor)),): Fraction(1)})
+        if divisor == 1:
+            return self
+        # Whole multiples come out, so that (n + 2) // 2 and n // 2 + 1 are the same size.
+        whole = _normal({p: Fraction(factor // int(divisor)) for p, factor in self.terms.items()})
+        rest = self - whole * divisor
+        if not isinstance(rest, Size) or not rest.names:
+            return whole
+        return whole + Size({(Floor(rest, int(divisor)),): Fraction(1)})
 
     def __mod__(self, divisor: Any) -> Any:
         return self - self // divisor * divisor
+
+    def __divmod__(self, divisor: Any) -> tuple[Any, Any]:
+        return self // divisor, self % divisor
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if ufunc in _STAY_SYMBOLIC and all(isinstance(x, Size | np.integer) for x in inputs):
@@ -181,9 +206,13 @@ class Size:
         return getattr(ufunc, method)(*numbers, **kwargs)
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, int) and ACTIVE.get() and not is_library(sys._getframe(1)):
+        if isinstance(other, Size | str) and self.text == str(other):
+            return True
+        if not isinstance(other, Size | int | float | np.number):
+            return NotImplemented  # an array compares element by element
+        if ACTIVE.get() and not is_library(sys._getframe(1)):
             self.refuse()  # `if x.shape[0] == 1` would take one branch for every size
-        return isinstance(other, Size | str) and self.text == str(other)
+        return False
 
     def __hash__(self) -> int:
         return hash(self.text)
@@ -192,6 +221,7 @@ class Size:
         return self.text
 
 
+_HIGHEST_POWER = 8
 _STAY_SYMBOLIC = {np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul}
 
 #: An int or a Size. The two mix freely in arithmetic, which a union would not let mypy see.

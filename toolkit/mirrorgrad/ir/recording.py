@@ -14,6 +14,9 @@ Array: TypeAlias = Any
 
 
 class Recorder(Protocol):
+    #: The latest error about a symbolic size, in case NumPy swallows it.
+    refusal: Exception | None
+
     def apply(self, op: Any, operands: Sequence[Array], attrs: Mapping[str, Any]) -> Any:
         """Add a node and return its traced result, or a tuple of them."""
 

@@ -1,5 +1,6 @@
 """Every op, one definition each and one file per family. Importing this registers them all."""
 
+from mirrorgrad.ir.op import OPS
 from mirrorgrad.ops import (
     activations,
     arithmetic,
@@ -20,9 +21,13 @@ from mirrorgrad.ops import (
     transcendental,
     windows,
 )
+from mirrorgrad.ops.base import TensorOp
 
 __all__ = [
     "activations", "arithmetic", "control", "convolution", "creation", "cumulative", "gathering",
     "layers", "logic", "losses", "products", "reductions", "references", "shapes", "slicing",
     "tapes", "transcendental", "windows",
 ]  # fmt: skip
+
+#: The tensor ops that come with Mirrorgrad. `OPS` also gains those that users define.
+BUILT_IN = {name: op for name, op in OPS.items() if isinstance(op, TensorOp)}

@@ -12,7 +12,7 @@ from mirrorgrad.ops.base import TensorOp
 from mirrorgrad.ops.elementwise import Elementwise
 from mirrorgrad.ops.samples import Sample, real
 from mirrorgrad.ops.transcendental import erf, sigmoid
-from mirrorgrad.ops.typing_rules import check_axes, require_floats
+from mirrorgrad.ops.typing_rules import check_axes, require, require_floats
 
 # `where` and not a product: an infinite adjoint times a zero slope would be NaN.
 relu = Elementwise(
@@ -73,6 +73,7 @@ gelu_tanh = TensorOp(
 
 def _along_axis(x: TensorType, axis: int) -> TensorType:
     check_axes(axis, x.ndim)
+    require(x.shape[axis] != 0, f"axis {axis} has no element", "check why the array is empty")
     return TensorType(x.shape, require_floats(x))
 
 

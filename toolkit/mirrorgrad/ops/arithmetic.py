@@ -56,7 +56,11 @@ ceil = Elementwise("ceil", np.ceil, "ceil(x)", None, tvm="ceil")
 trunc = Elementwise("trunc", np.trunc, "trunc(x)", None, tvm="trunc")
 rint = Elementwise("round", np.rint, "rint(x)", None, tvm="round")
 floor_divide = Elementwise(
-    "floor_divide", np.floor_divide, "x // y", None, None,
+    "floor_divide", np.floor_divide, "", None, None,
+    # The lowest integer divided by -1 wraps round in NumPy.
+    lowering=lambda x, y: Scalar(
+        "-x if y == -1 else x // y" if x.dtype.kind == y.dtype.kind == "i" else "x // y"
+    ),
     symbol="//", domain=POSITIVE, tvm="floor_divide",
 )  # fmt: skip
 remainder = Elementwise(

@@ -117,7 +117,7 @@ conv2d = TensorOp(
     ],
     tvm="nn.conv2d nn.conv1d",
 )  # fmt: skip
-conv_transpose2d = TensorOp(
+conv_transpose2d: TensorOp = TensorOp(
     "conv_transpose2d", _transpose_type, expand=_conv_transpose,
     rules=[
         lambda g, out, x, weight, image, **how: conv2d(g, weight, **how),
@@ -127,7 +127,7 @@ conv_transpose2d = TensorOp(
     samples=[Sample(real("n", 6, 3, 3), real(6, 2, 2, 3), image=(5, 4), **_FANCY)],
     tvm="nn.conv2d_transpose",
 )  # fmt: skip
-conv2d_weight = TensorOp(
+conv2d_weight: TensorOp = TensorOp(
     "conv2d_weight", _weight_type, expand=_conv_weight,
     rules=[
         lambda g, out, x, maps, size, **how: conv_transpose2d(maps, g, image=x.shape[2:], **how),

@@ -200,7 +200,7 @@ def _to_last_writer(g: Array, out: Array, x: Array, part: Array, *at: Array, axi
     return np.where(gather(written, *at, axis=axis) == writers, gather(g, *at, axis=axis), 0)
 
 
-scatter_add = _scatter_op(
+scatter_add: TensorOp = _scatter_op(
     "scatter_add", np.add.at, adding=True,
     rules=[
         lambda g, out, x, part, *at, axis: g,
@@ -208,7 +208,7 @@ scatter_add = _scatter_op(
     ],
     tvm="scatter_add take_backward",
 )  # fmt: skip
-scatter = _scatter_op(
+scatter: TensorOp = _scatter_op(
     "scatter", np.ndarray.__setitem__, adding=False,
     rules=[
         lambda g, out, x, part, *at, axis: scatter(g, full(part.shape, 0, g.dtype), *at, axis=axis),

@@ -162,7 +162,7 @@ def _dropout_type(x: TensorType, keep: TensorType, scale: float) -> TensorType:
     return TensorType(x.shape, require_floats(x))
 
 
-dropout = TensorOp(
+dropout: TensorOp = TensorOp(
     "dropout", _dropout_type,
     expand=lambda x, keep, scale: x * (cast(keep, x.dtype) * scale),
     rules=[lambda g, out, x, keep, scale: dropout(g, keep, scale=scale)], linear="jointly",

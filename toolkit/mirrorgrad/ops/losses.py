@@ -58,7 +58,9 @@ share = TensorOp(
     "share", lambda labels, *weight, dtype, **_: TensorType(labels.shape, dtype), expand=_shares,
     notation=lambda xs, types, **_: f"share({', '.join(xs)})",
     samples=[
-        Sample(whole("n", high=3), real(3, low=0.5), dtype=np.dtype(float), reduction="mean", ignore=1)
+        Sample(
+            whole("n", high=3), real(3, low=0.5), dtype=np.dtype(float), reduction="mean", ignore=1
+        )
     ],
 )  # fmt: skip
 
@@ -109,13 +111,13 @@ def _notation(name: str) -> Any:
     return lambda xs, types, **_: f"{name}({', '.join(xs)})"
 
 
-nll_loss = TensorOp(
+nll_loss: TensorOp = TensorOp(
     "nll_loss", _loss_type, expand=_nll_loss,
     rules=[_to_log_p, None, lambda *args, **how: _to_weight(nll_loss, *args, **how)],
     notation=_notation("nll_loss"), samples=_SAMPLES,
     tvm="nn.nll_loss nll_loss_backward nn.cross_entropy_with_logits",
 )  # fmt: skip
-cross_entropy = TensorOp(
+cross_entropy: TensorOp = TensorOp(
     "cross_entropy", _loss_type,
     expand=lambda logits, *rest, **how: nll_loss(
         log_softmax(logits, axis=logits.ndim - 1), *rest, **how

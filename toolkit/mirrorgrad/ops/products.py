@@ -94,13 +94,16 @@ def _linear_type(x: TensorType, weight: TensorType, bias: TensorType | None = No
     return TensorType((*x.shape[:-1], weight.shape[0]), dtype)
 
 
+def _linear(x: Array, weight: Array, bias: Array | None = None) -> Array:
+    return x @ weight.T if bias is None else x @ weight.T + bias
+
+
 linear = TensorOp(
-    "linear", _linear_type,
-    expand=lambda x, weight, bias=None: x @ weight.T if bias is None else x @ weight.T + bias,
+    "linear", _linear_type, expand=_linear,
     rules=[
         lambda g, out, x, weight, *bias: g @ weight,
         lambda g, out, x, weight, *bias: _as_rows(g).T @ _as_rows(x),
-        lambda g, out, x, weight, bias: g,
+        lambda g, out, x, weight, *bias: g,
     ],
     samples=[Sample(real("n", 3), real(2, 3), real(2)), Sample(real(2, "n", 3), real(5, 3))],
     tvm="linear nn.dense nn.bias_add",
@@ -125,7 +128,7 @@ def _einsum_type(*operands: TensorType, spec: str) -> TensorType:
     require(
         fits and len(set(output)) == len(output) and set(output) <= set(sizes),
         f"{spec!r} does not fit the shapes {shapes}",
-        "give each axis a letter, the same letter only to equal sizes, and the result no new letter",
+        "give each axis a letter, one letter only to equal sizes, and the result no new letter",
     )
     dtype = np.result_type(*(operand.dtype for operand in operands))
     return TensorType([sizes[letter] for letter in output], dtype)

@@ -68,10 +68,8 @@ class Reduction(TensorOp):
 
         cases = [((1,), False), ((0, 2), True), ((0, 1, 2), False), ((0,), False)]
         samples = [Sample(real("n", 3, 2), axis=a, keepdims=k, **extra or {}) for a, k in cases]
-        super().__init__(
-            name, infer, evaluate, rules=[rule and aligned],
-            **{"notation": notation, "samples": samples} | options,
-        )  # fmt: skip
+        options = {"notation": notation, "samples": samples, **options}
+        super().__init__(name, infer, evaluate, rules=[rule and aligned], **options)
 
 
 def _total(ufunc: np.ufunc, x: Array, axis: Axes, keepdims: bool) -> Array:
@@ -128,7 +126,7 @@ def _deviation(x: Array, axis: Axes) -> Array:
 
 def _freedom(x: Array, axis: Axes, ddof: int) -> Dim:
     count = _count(x, axis) - ddof
-    return max(count, 0) if isinstance(count, int) else count
+    return count * (count > 0) if ddof else count  # not max(), which a symbolic size cannot do
 
 
 def _var(x: Array, axis: Axes, keepdims: bool, ddof: int) -> Array:

@@ -168,7 +168,8 @@ def _concatenate_rule(position: int, g: Array, out: Array, *parts: Array, axis: 
 
 concatenate = TensorOp(
     "concatenate", _concatenate_type, lambda *parts, axis: np.concatenate(parts, axis),
-    rules=EachOperand(_concatenate_rule), lowering=Place(_concatenate_regions, disjoint=True), linear="jointly",
+    rules=EachOperand(_concatenate_rule), lowering=Place(_concatenate_regions, disjoint=True),
+    linear="jointly",
     samples=[
         Sample(real("n", 3), real(2, 3), real("n", 3), axis=0),
         Sample(real("n", 1), real("n", 2), axis=1),

@@ -68,7 +68,9 @@ def _index_type(x: TensorType, key: Key) -> TensorType:
 
 def _as_slices(key: Key) -> Key:
     def convert(start: int, stop: int, step: int) -> slice:
-        return slice(0, 0) if start == stop else slice(start, None if stop < 0 else stop, step)
+        if not range(start, stop, step):
+            return slice(0, 0)
+        return slice(start, None if stop < 0 else stop, step)
 
     return tuple(convert(*entry) if isinstance(entry, tuple) else entry for entry in key)
 
@@ -77,7 +79,7 @@ def _show_key(key: Key, shape: Shape) -> str:
     sizes = iter(shape)
     parts = []
     for entry in key:
-        size = None if entry is None else next(sizes)
+        size = 1 if entry is None else next(sizes)
         if isinstance(entry, tuple):
             start, stop, step = entry
             ends = (0, size) if step > 0 else (size - 1, -1)
@@ -111,7 +113,7 @@ index = TensorOp(
     ],
     tvm="strided_slice split flip",
 )  # fmt: skip
-update = TensorOp(
+update: TensorOp = TensorOp(
     "update", _update_type, _update,
     rules=[
         lambda g, out, x, part, key: update(g, full(part.shape, 0, g.dtype), key=key),

@@ -65,6 +65,7 @@ arctan = Elementwise(
 
 def _over_squared_radius(side: Array, x: Array, y: Array, out: Array) -> Array:
     radius = np.hypot(x, y)  # x*x + y*y would overflow long before the answer does
+    radius = np.where(radius == 0, 1, radius)  # as in PyTorch, the origin has slope 0
     return cast(side, out.dtype) / radius / radius
 
 

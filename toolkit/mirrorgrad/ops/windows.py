@@ -85,7 +85,7 @@ windows = TensorOp(
     lowering=View(_windows_layout), linear="jointly", samples=[Sample(real("n", 5, 6), **_WINDOW)],
 )  # fmt: skip
 #: Puts windows back in their places, adding where they overlap.
-fold = TensorOp(
+fold: TensorOp = TensorOp(
     "fold", _fold_type, _fold,
     rules=[lambda g, out, parts, image, **window: windows(g, **window)],
     lowering=Place(

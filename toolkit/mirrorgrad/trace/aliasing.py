@@ -8,9 +8,11 @@ knows whether two arrays share memory, as after `reshape`, a change to one spoil
 from __future__ import annotations
 
 import dis
+import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,14 +38,17 @@ class Link:
 
 
 def view(base: Tracer, read: Callable[[Array], Array], write: Callable[..., Array]) -> Tracer:
-    result = read(base).alias()
-    result.link = Link(base, base.version, read, write)
-    return result
+    return _linked(read(base), Link(base, base.version, read, write))
 
 
 def maybe_view(base: Tracer, result: Tracer) -> Tracer:
+    return _linked(result, Link(base, base.version))
+
+
+def _linked(result: Tracer, link: Link) -> Tracer:
     result = result.alias()
-    result.link = Link(base, base.version)
+    if not link.base.is_scalar:  # a number has no memory to share
+        result.link, result.is_scalar = link, False
     return result
 
 
@@ -68,16 +73,16 @@ def refresh(tracer: Tracer) -> None:
 def spoiled() -> TraceError:
     return TraceError(
         "this array may share memory with one that was changed in place, as after reshape or "
-        "ravel, so its contents cannot be known",
+        "ravel or in a call of an mg.function, so its contents cannot be known",
         "call .copy() where the second array is made, or write y = y + x for y += x",
     )
 
 
-def overwrite(target: Tracer, new: Tracer) -> None:
-    """Make `target`, and all that it is a view of, hold `new`."""
+def overwrite(target: Tracer, new: Array | None) -> None:
+    """Make `target`, and all that it is a view of, hold `new`. None spoils them."""
     trace, changes = target.owner, []
     current: Tracer | None = target
-    content: Tracer | None = new
+    content = new
     while current is not None:
         if current.read_only or current.owner is not ACTIVE.get():
             raise TraceError(
@@ -90,7 +95,7 @@ def overwrite(target: Tracer, new: Tracer) -> None:
         link = current.link
         can_write = link and link.write and content is not None and link.base.latest is not None
         content = link.write(link.base, content) if link and link.write and can_write else None
-        current = link and link.base
+        current = link.base if link else None
     trace.root.writes += 1
     for changed, value in reversed(changes):
         changed.latest = value
@@ -100,9 +105,13 @@ def overwrite(target: Tracer, new: Tracer) -> None:
 
 
 def reference_count(outputs: tuple[Any, ...]) -> int:
+    """How many references there are to the array that NumPy is about to write to."""
     frame = user_frame() or sys._getframe(2)
-    frame.f_locals  # noqa: B018 - before Python 3.13 this keeps a copy, which should always count
-    return sys.getrefcount(outputs[0])
+    copies = 0
+    if sys.version_info < (3, 13) and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        # Here f_locals is a copy that the frame keeps. Its references are nobody's names.
+        copies = sum(value is outputs[0] for value in frame.f_locals.values())
+    return sys.getrefcount(outputs[0]) - copies
 
 
 class _Probe:
@@ -117,7 +126,7 @@ def _count_with_one_name(probe: Any) -> Any:
 
 
 # The probe runs as the user's code would, in a frame that is not the library's.
-_ONE_NAME = type(_count_with_one_name)(_count_with_one_name.__code__, {"np": np})(_Probe())
+_ONE_NAME = FunctionType(_count_with_one_name.__code__, {"np": np})(_Probe())
 
 
 def require_rebindable(references: int, array: Any) -> None:

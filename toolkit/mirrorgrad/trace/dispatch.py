@@ -13,6 +13,7 @@ from mirrorgrad.errors import MirrorgradError, UnsupportedError
 #: NumPy's functions, and the function of ours that records each.
 SPELLINGS: dict[Any, Callable[..., Any]] = {}
 
+_NOT_GIVEN = vars(np)["_NoValue"]
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
@@ -47,7 +48,9 @@ def call_spelling(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     implementation = SPELLINGS.get(function)
     if implementation is None:
         raise not_covered(public_name(function))
-    kwargs = {key: value for key, value in kwargs.items() if value is not np._NoValue}  # type: ignore[attr-defined]
+    kwargs = {key: value for key, value in kwargs.items() if value is not _NOT_GIVEN}
+    if kwargs.get("device", "") in (None, "cpu"):  # NumPy passes it on with `like=`
+        del kwargs["device"]
     try:
         return implementation(*args, **kwargs)
     except MirrorgradError as error:

@@ -14,8 +14,8 @@ from mirrorgrad.ir.dims import Dim, Shape, Size, show_shape
 from mirrorgrad.ir.graph import Value
 from mirrorgrad.ir.op import CONST
 from mirrorgrad.ir.recording import Array, Traced, unwrap
-from mirrorgrad.ir.types import Type
-from mirrorgrad.ops.base import is_number
+from mirrorgrad.ir.types import Type, is_float
+from mirrorgrad.ops.base import TensorOp, escaped, is_number
 from mirrorgrad.ops.elementwise import cast
 from mirrorgrad.trace import aliasing
 from mirrorgrad.trace.dispatch import SPELLINGS, call_spelling
@@ -24,8 +24,13 @@ if TYPE_CHECKING:
     from mirrorgrad.trace.recorder import Trace
 
 
-class MissingMethodError(UnsupportedError, AttributeError):  # type: ignore[misc]
+class MissingMethodError(UnsupportedError, AttributeError):
     """An ndarray method that traced values do not have."""
+
+
+_ARITHMETIC = frozenset(
+    [np.add, np.subtract, np.multiply, np.floor_divide, np.remainder, np.power, np.negative]
+)
 
 
 def is_weak(value: Any) -> bool:
@@ -37,12 +42,31 @@ def _operator(ufunc: np.ufunc, swap: bool = False) -> Any:
     def method(self: Tracer, *other: Any) -> Any:
         if other and (other[0] is None or isinstance(other[0], str)):
             return NotImplemented
+        if ufunc is np.multiply and isinstance(other[0], list | tuple) and _is_count(self):
+            return other[0] * int(self)  # `[0] * n` repeats the list
         operands = (*other, self) if swap else (self, *other)
-        result = SPELLINGS[ufunc](*operands)
-        result.weak = all(map(is_weak, operands))  # Python numbers give a Python number
-        return result
+        if not all(map(is_weak, operands)):
+            return SPELLINGS[ufunc](*operands)
+        return SPELLINGS[ufunc](*_as_python_has_them(ufunc, operands)).alias(weak=True)
 
     return method
+
+
+def _is_count(value: Tracer) -> bool:
+    return value.is_scalar and value.dtype.kind in "iu"
+
+
+def _as_python_has_them(ufunc: np.ufunc, numbers: tuple[Any, ...]) -> list[Any]:
+    """Between Python's own numbers, True + True is 2 and 2 ** -1 is 0.5."""
+    if ufunc not in _ARITHMETIC:
+        return list(numbers)
+    given = [
+        cast(x, "int64").alias(weak=True) if isinstance(x, Tracer) and x.dtype == bool else x
+        for x in numbers
+    ]
+    if ufunc is np.power and type(given[1]) is int and given[1] < 0:
+        given[1] = float(given[1])
+    return given
 
 
 def _operators(ufunc: np.ufunc) -> tuple[Any, Any, Any]:
@@ -50,12 +74,12 @@ def _operators(ufunc: np.ufunc) -> tuple[Any, Any, Any]:
 
     def in_place(self: Tracer, other: Any) -> Tracer:
         result = forward(self, other)
-        return result if self.is_scalar else self.store(result)
+        return result if self.is_scalar or result is NotImplemented else self.store(result)
 
     return forward, _operator(ufunc, swap=True), in_place
 
 
-def _method(function: Callable[..., Any]) -> Any:
+def _method(function: Any) -> Any:
     return lambda self, *args, **kwargs: self.__array_function__(
         function, (), (self, *args), kwargs
     )
@@ -143,20 +167,27 @@ class Tracer(Traced):
         return SPELLINGS[np.ufunc](ufunc, method, *map(unwrap, inputs), **kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if kwargs.get("out") is None:
-            return call_spelling(function, args, {k: v for k, v in kwargs.items() if k != "out"})
-        raise UnsupportedError(
-            f"the argument out of np.{function.__name__} is not covered",
-            "assign the result instead",
-        )
+        out = kwargs.get("out")
+        if out is not None and not isinstance(out, Tracer):
+            raise TraceError(
+                f"np.{function.__name__} cannot store a traced value into a plain NumPy array",
+                "leave out `out`, and assign the result instead",
+            )
+        result = call_spelling(function, args, {k: v for k, v in kwargs.items() if k != "out"})
+        return result if out is None else out.store(result)
+
+    def _require_open(self) -> None:
+        if not self.owner.is_open:
+            raise escaped()
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        self._require_open()
         if self.dtype.kind == "f":
             raise TraceError(
                 "a traced value cannot become a plain NumPy array: its gradient would be lost",
-                "use np.stack([a, b]) for np.array([a, b]); leave out np.array(x) and "
-                "np.asarray(x); write W @ x for W.dot(x); and make an array that you assign into "
-                "with np.zeros_like(x, shape=...)",
+                "use np.stack([a, b]) for np.array([a, b]) or a list in np.sum; leave out "
+                "np.array(x) and np.asarray(x); write W @ x for W.dot(x); and make an array that "
+                "you assign into with np.zeros_like(x, shape=...)",
             )
         return np.array(self.owner.pin(self), dtype)
 
@@ -186,13 +217,27 @@ class Tracer(Traced):
         return int(self)
 
     def __float__(self) -> float:
-        if self.dtype.kind == "f":
+        self._require_open()
+        if self.dtype.kind == "f" and not (self.weak and self._comes_from_integers()):
             raise TraceError(
                 "a traced value cannot become a Python float: its gradient would be lost",
                 "use NumPy's functions, as in np.exp(x) for math.exp(x); leave out float(x) and "
                 ".item(); and make an array that you assign into with np.zeros_like(x, shape=...)",
             )
-        return float(int(self))
+        return float(self.owner.pin(self._only_element("number")).item())
+
+    def _comes_from_integers(self) -> bool:
+        """As `m / 2` does, which `np.arange(m)` works out. It has no gradient to lose."""
+        nodes, waiting, seen = self.owner.builder.nodes, [self.value], set()
+        while waiting:
+            value = waiting.pop()
+            node = nodes[value.node]
+            if value not in seen and is_float(node.types[value.result]):
+                if node.op is not CONST and not isinstance(node.op, TensorOp):
+                    return False
+                seen.add(value)
+                waiting += node.args
+        return True
 
     def item(self) -> Any:
         return float(self) if self.dtype.kind == "f" else self.__array__().item()
@@ -212,19 +257,35 @@ class Tracer(Traced):
         return bool(np.any(self == item))
 
     def __getitem__(self, key: Any) -> Tracer:
+        self._require_open()
         return SPELLINGS[operator.getitem](self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         SPELLINGS[operator.setitem](self, key, value)
 
-    def __round__(self, decimals: int = 0) -> Tracer:
-        return self.round(decimals)
+    def __round__(self, decimals: int | None = None) -> Tracer:
+        if decimals is None:  # as in Python, an integer
+            return cast(self.round(), "int64").alias(weak=True)
+        return self.round(decimals).alias(self.weak)
+
+    def __floor__(self) -> int:
+        return int(self // 1)
+
+    def __ceil__(self) -> int:
+        return -int(-self // 1)
+
+    __trunc__ = __int__
 
     def __divmod__(self, other: Any) -> tuple[Tracer, Tracer]:
         return self // other, self % other
 
+    def __rdivmod__(self, other: Any) -> tuple[Tracer, Tracer]:
+        return other // self, other % self
+
     def __deepcopy__(self, memo: Any = None) -> Tracer:
-        return self.alias(self.weak)
+        twin = self.alias(self.weak)
+        twin.is_scalar = self.is_scalar
+        return twin
 
     __copy__ = __deepcopy__
 
@@ -256,6 +317,7 @@ class Tracer(Traced):
     __or__, __ror__, __ior__ = _operators(np.bitwise_or)
     __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
     __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
+    __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
     __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
     __abs__, __invert__ = _operator(np.abs), _operator(np.invert)
     __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
@@ -273,7 +335,20 @@ class Tracer(Traced):
     any, all, cumsum, cumprod = map(_method, (np.any, np.all, np.cumsum, np.cumprod))
     ravel, squeeze, swapaxes, repeat = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.repeat))
     dot, trace, take, clip, round = map(_method, (np.dot, np.trace, np.take, np.clip, np.round))
-    copy, astype, argsort, diagonal = map(_method, (np.copy, np.astype, np.argsort, np.diagonal))
+    astype, argsort, diagonal = map(_method, (np.astype, np.argsort, np.diagonal))
+    nonzero = _method(np.nonzero)
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.size * self.dtype.itemsize)
+
+    def copy(self, order: str = "C") -> Tracer:
+        twin = self.__copy__()
+        twin.weak = False
+        return twin
+
+    def conjugate(self) -> Tracer:
+        return self
+
+    conj = conjugate
 
     def flatten(self, order: str = "C") -> Tracer:
         return self.ravel(order).alias()

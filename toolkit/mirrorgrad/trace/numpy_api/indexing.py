@@ -11,6 +11,7 @@ import numpy as np
 from mirrorgrad.errors import ArgumentError, AxisError, DTypeError, OutOfRangeError, TraceError
 from mirrorgrad.ir.dims import Dim, Shape, Size, as_dim, is_symbolic, show_shape
 from mirrorgrad.ir.recording import Array, unwrap
+from mirrorgrad.ops.creation import arange
 from mirrorgrad.ops.cumulative import argsort
 from mirrorgrad.ops.elementwise import cast
 from mirrorgrad.ops.gathering import gather, index_along_axis, scatter, scatter_add
@@ -85,12 +86,14 @@ def _is_mask(entry: Any) -> bool:
 
 
 def _range(item: slice, size: Dim) -> tuple[Dim, Dim, int]:
+    if not all(x is None or hasattr(x, "__index__") for x in (item.start, item.stop, item.step)):
+        raise DTypeError(f"{item} is not made of integers", "write // for /, or use int(...)")
     step = 1 if item.step is None else operator.index(item.step)
     if step == 0:
         raise ArgumentError("a slice has step 0", "use a step other than 0")
     ends = [None if end is None else as_dim(end) for end in (item.start, item.stop)]
     if not is_symbolic([size, *ends]):
-        start, stop, step = slice(*ends, step).indices(size)
+        start, stop, step = slice(ends[0], ends[1], step).indices(size)
         return (start, stop, step) if len(range(start, stop, step)) else (0, 0, 1)
     start, stop = (
         default if end is None else end + size if isinstance(end, int) and end < 0 else end
@@ -177,7 +180,7 @@ def _setitem(x: Tracer, key: Any, value: Array) -> None:
     if _is_mask(mask) and 0 < mask.ndim <= x.ndim and value.ndim <= x.ndim - mask.ndim:
         _require_mask_shape(mask, x.shape[: mask.ndim])  # one value for all: no guard is needed
         spread = reshaped(traced(mask), mask.shape + (1,) * (x.ndim - mask.ndim))
-        aliasing.overwrite(x, np.where(spread, _fitted(value, x.shape, x.dtype), x))  # type: ignore[arg-type]
+        aliasing.overwrite(x, np.where(spread, _fitted(value, x.shape, x.dtype), x))
     else:
         aliasing.overwrite(x, _select(x.shape, key).write(x, value))
 
@@ -190,18 +193,36 @@ def added_at(x: Array, key: Any, value: Array) -> Array:
     return selection.write(x, selection.read(x) + value)
 
 
-def add_at(x: Array, key: Any, value: Array) -> None:
+def _require_traced(x: Array) -> Tracer:
     if not isinstance(x, Tracer):
         raise TraceError(
-            "np.add.at cannot store a traced value into a plain NumPy array",
+            "a traced value cannot be stored into a plain NumPy array",
             "create the array with np.zeros_like(x, shape=...), or use mg.scatter_add",
         )
-    aliasing.overwrite(x, added_at(x, key, value))
+    return x
+
+
+def add_at(x: Array, key: Any, value: Array) -> None:
+    aliasing.overwrite(_require_traced(x), added_at(x, key, value))
+
+
+@spells(np.put_along_axis)
+def _put_along_axis(arr: Array, indices: Array, values: Array, axis: int) -> None:
+    key = index_along_axis(arr.shape, traced(indices), one_axis(axis, arr.ndim))
+    _require_traced(arr)[tuple(key)] = values
+
+
+@spells(np.fill_diagonal)
+def _fill_diagonal(a: Tracer, val: Array) -> None:
+    require(a.ndim == 2, f"the array has {a.ndim} axes", "give a matrix")
+    places = arange(stop=a.shape[0] if a.shape[0] == a.shape[1] else min(a.shape))
+    a[places, places] = val
 
 
 @spells(np.nonzero)
 def _nonzero(a: Array) -> tuple[Array, ...]:
     """The number of true elements decides a shape, so that is guarded. Their places are not."""
+    require(a.ndim > 0, "a scalar has no places to list", "use np.atleast_1d first")
     flat = cast(a, bool).ravel()
     places = argsort(~flat, axis=0)[: int(np.sum(flat))].alias()
     coordinates = []
@@ -209,6 +230,16 @@ def _nonzero(a: Array) -> tuple[Array, ...]:
         coordinates.append(places % size)
         places = places // size
     return (places, *reversed(coordinates))
+
+
+@spells(np.flatnonzero)
+def _flatnonzero(a: Array) -> Array:
+    return _nonzero(a.ravel())[0]
+
+
+@spells(np.argwhere)
+def _argwhere(a: Array) -> Array:
+    return np.stack(_nonzero(a), axis=1)
 
 
 @spells(np.take)

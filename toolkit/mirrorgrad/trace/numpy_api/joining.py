@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,10 +13,11 @@ from mirrorgrad.ir.dims import as_dim, exact_quotient, show_shape
 from mirrorgrad.ir.recording import Array
 from mirrorgrad.ops.elementwise import cast
 from mirrorgrad.ops.shapes import concatenate, stretched
+from mirrorgrad.ops.slicing import out_of_range
 from mirrorgrad.ops.typing_rules import one_axis, require
 from mirrorgrad.trace.dispatch import SPELLINGS, spells
 from mirrorgrad.trace.numpy_api.reshaping import along
-from mirrorgrad.trace.recorder import traced
+from mirrorgrad.trace.recorder import contains_traced, traced
 
 
 def _all_traced(arrays: Iterable[Array]) -> list[Array]:
@@ -49,6 +51,18 @@ def _vstack(tup: Iterable[Array], *, dtype: Any = None) -> Array:
 def _hstack(tup: Iterable[Array], *, dtype: Any = None) -> Array:
     parts = [np.atleast_1d(part) for part in _all_traced(tup)]
     return _concatenate(parts, min(parts[0].ndim - 1, 1), dtype=dtype)
+
+
+@spells(np.delete)
+def _delete(arr: Array, obj: Any, axis: int | None = None) -> Array:
+    arr = traced(arr)
+    arr, axis = (arr.ravel(), 0) if axis is None else (arr, one_axis(axis, arr.ndim))
+    size = operator.index(arr.shape[axis])
+    try:
+        kept = np.delete(np.arange(size), np.asarray(obj) if contains_traced(obj) else obj)
+    except IndexError:
+        raise out_of_range(obj, size, axis) from None
+    return np.take(arr, kept, axis)
 
 
 @spells(np.column_stack)

@@ -94,8 +94,10 @@ SPELLINGS.update(
         np.mean: _totalling(reductions.mean),
         np.var: _spreading(reductions.var),
         np.std: _spreading(reductions.std),
-        **dict.fromkeys([np.max, np.amax], _choosing(reductions.max_)),
-        **dict.fromkeys([np.min, np.amin], _choosing(reductions.min_)),
+        np.max: _choosing(reductions.max_),
+        np.amax: _choosing(reductions.max_),
+        np.min: _choosing(reductions.min_),
+        np.amin: _choosing(reductions.min_),
         np.any: _choosing(reductions.any_, bool),
         np.all: _choosing(reductions.all_, bool),
         np.argmax: _locating(reductions.argmax),
@@ -123,10 +125,34 @@ def _average(a: Array, axis: Any = None, weights: Array = None, *, keepdims: boo
     if weights is None:
         return np.mean(a, axis, keepdims=keepdims)
     a, weights = traced(a), traced(weights)
+    dtype = np.result_type(float_dtype(a.dtype), weights.dtype)  # small integers would overflow
+    a, weights = cast(a, dtype), cast(weights, dtype)
     if weights.shape != a.shape:
         at = one_axis(axis, a.ndim)
         weights = stretched(reshaped(weights, (a.shape[at],) + (1,) * (a.ndim - at - 1)), a.shape)
     return np.sum(a * weights, axis, keepdims=keepdims) / np.sum(weights, axis, keepdims=keepdims)
+
+
+@spells(np.nansum)
+def _nansum(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return np.sum(np.where(np.isnan(a), 0, a), axis, keepdims=keepdims)
+
+
+@spells(np.nanmean)
+def _nanmean(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    count = np.sum(~np.isnan(a), axis, keepdims=keepdims)
+    return _nansum(a, axis, keepdims=keepdims) / cast(count, float_dtype(a.dtype))
+
+
+@spells(np.median)
+def _median(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    at = 0 if axis is None else one_axis(axis, a.ndim)
+    rows = np.sort(np.moveaxis(a.ravel() if axis is None else a, at, 0), axis=0)
+    count = rows.shape[0]
+    middle = np.mean(np.stack([rows[(count - 1) // 2], rows[count // 2]]), axis=0)
+    middle = np.where(np.isnan(rows[-1]), np.nan, middle)  # NaN sorts last, and spreads
+    kept = reductions.kept_shape(a.shape, some_axes(axis, a.ndim))
+    return reshaped(middle, kept if keepdims else middle.shape).alias()
 
 
 @spells(np.trace)

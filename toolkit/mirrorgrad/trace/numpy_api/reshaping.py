@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from mirrorgrad.errors import ShapeError, UnsupportedError
 from mirrorgrad.ir.dims import Dim, Shape, as_dim, as_shape, exact_quotient, show_shape
@@ -31,7 +32,6 @@ SPELLINGS.update(
     {
         np.shape: lambda a: a.shape,
         np.ndim: lambda a: a.ndim,
-        np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
         np.result_type: lambda *items: np.result_type(*(getattr(x, "dtype", x) for x in items)),
         np.iscomplexobj: lambda x: False,
         np.fliplr: lambda m: np.flip(m, 1),
@@ -43,6 +43,15 @@ SPELLINGS.update(
 )
 
 
+@spells(np.size)
+def _size(a: Array, axis: Any = None) -> Dim:
+    return math.prod(a.shape[at] for at in some_axes(axis, a.ndim))
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
+
+
 def along(axis: int, item: Any) -> tuple[Any, ...]:
     """The key that applies `item` to one axis."""
     return (slice(None),) * axis + (item,)
@@ -50,7 +59,7 @@ def along(axis: int, item: Any) -> tuple[Any, ...]:
 
 @spells(np.reshape)
 def _reshape(a: Array, shape: Any = None, order: str = "C", *, newshape: Any = None) -> Array:
-    dims = list(as_shape(() if shape is None and newshape is None else newshape or shape))
+    dims = list(as_shape(next((each for each in (shape, newshape) if each is not None), ())))
     if -1 in dims:
         at = dims.index(-1)
         missing = exact_quotient(a.size, math.prod(dims[:at] + dims[at + 1 :]))
@@ -139,6 +148,43 @@ def _broadcast_to(array: Array, shape: Any) -> Array:
     return _read_only_view(array, lambda base: stretched(base, as_shape(shape)))
 
 
+@spells(sliding_window_view)
+def _sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
+    widths = as_shape(window_shape)
+    axes = axes_in_order(range(x.ndim) if axis is None else axis, x.ndim)
+    require(len(widths) == len(axes), "the window and the axes differ in number", "pair them up")
+
+    def read(base: Array) -> Array:
+        for at, width in zip(axes, widths):
+            count = base.shape[at] - width + 1
+            require(
+                not isinstance(count, int) or count > 0,
+                f"a window of {width} does not fit in {base.shape[at]}",
+                "use a smaller window",
+            )
+            places = arange(stop=count)[:, None] + arange(stop=width)
+            base = np.moveaxis(gather(base, places, axis=at), at + 1, -1)
+        return base
+
+    return _read_only_view(x, read)
+
+
+@spells(np.meshgrid)
+def _meshgrid(*xi: Array, indexing: str = "xy") -> tuple[Array, ...]:
+    require(indexing in ("xy", "ij"), f"there is no indexing {indexing!r}", 'use "xy" or "ij"')
+    count = len(xi)
+    axes = [1, 0, *range(2, count)] if indexing == "xy" and count > 1 else range(count)
+    lines = [traced(x).ravel()[(..., *[None] * (count - 1 - at))] for x, at in zip(xi, axes)]
+    return tuple(grid.alias() for grid in _broadcast_arrays(*lines))
+
+
+@spells(np.rot90)
+def _rot90(m: Array, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
+    for _ in range(k % 4):
+        m = _swapaxes(_flip(m, axes[1]), *axes)
+    return m
+
+
 @spells(np.broadcast_arrays)
 def _broadcast_arrays(*args: Array) -> tuple[Array, ...]:
     arrays = [traced(arg) for arg in args]
@@ -163,8 +209,14 @@ def _tile(A: Array, reps: Any) -> Array:
 @spells(np.repeat)
 def _repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
     a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, one_axis(axis, a.ndim))
-    if isinstance(repeats, tuple | list) or getattr(repeats, "ndim", 0):
-        return gather(a, np.repeat(np.arange(a.shape[axis].__index__()), repeats), axis=axis)
+    if _is_sequence(repeats):
+        counts, places = np.asarray(repeats), np.arange(a.shape[axis].__index__())
+        require(
+            counts.shape in ((1,), places.shape) and bool(np.all(counts >= 0)),
+            f"{counts} is not a count for each of {len(places)} elements",
+            "give one count of 0 or more, or one for each element",
+        )
+        return gather(a, np.repeat(places, counts), axis=axis)
     before, size, after, count = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :], as_dim(repeats)
     return _repeated(
         a,
@@ -178,8 +230,14 @@ def _repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
 def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None:
         return reshaped(_roll(a.ravel(), shift, 0), a.shape)
-    pairs = [(shift, axis)] if contains_traced(shift) else np.broadcast(shift, axis)
-    for by, at in pairs:
+    shifts, axes = (list(x) if _is_sequence(x) else [x] for x in (shift, axis))
+    count = max(len(shifts), len(axes))
+    require(
+        {len(shifts), len(axes)} <= {1, count},
+        f"there are {len(shifts)} shifts for {len(axes)} axes",
+        "give one shift, or one for each axis",
+    )
+    for by, at in zip(shifts * (count // len(shifts)), axes * (count // len(axes))):
         at = one_axis(at, a.ndim)
         size = a.shape[at]
         if not isinstance(size, int) or contains_traced(by):
@@ -193,13 +251,19 @@ def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
 def _pad(array: Array, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Array:
     def pairs(values: Any) -> list[Any]:
         require(
-            np.ndim(values) <= 2 and np.size(values) in (1, 2, 2 * array.ndim, array.ndim),
+            np.ndim(values) <= 2
+            and all(a in (1, b) for a, b in zip(np.shape(values)[::-1], (2, array.ndim))),
             f"{values} does not give a pair for each of the {array.ndim} axes",
             "give one number, one (before, after) pair, or a pair for each axis",
         )
         return np.broadcast_to(values, (array.ndim, 2)).tolist()
 
-    widths = tuple((int(before), int(after)) for before, after in pairs(pad_width))
+    widths = tuple((as_dim(before), as_dim(after)) for before, after in pairs(pad_width))
+    require(
+        all(min(pair) >= 0 for pair in widths),
+        f"{pad_width} has a negative width",
+        "give widths of 0 or more, and slice to crop",
+    )
     if mode == "constant" and np.ndim(constant_values) == 0:
         return slicing.pad(array, cast(traced(constant_values), array.dtype), widths=widths)
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
