@@ -170,7 +170,7 @@ LOSSES = [
                 layer(name, **how).on(EXTREME, LABELS),
                 layer(name, **how).on(real(4), np.array(2)),
                 layer(name, **how).on(ROWS, np.array([2, -100, 0])),
-                layer(name, weight=CLASS_WEIGHTS, ignore_index=1, **how).on(IMAGES, ids(4, 3, 7, 6)),
+                layer(name, weight=CLASS_WEIGHTS, ignore_index=1, **how).on(SIGNALS, ids(4, 3, 9)),
             ]
         ),
         *(
@@ -340,7 +340,8 @@ def positional(function):
 
 
 def test_arguments_come_in_pytorchs_order_with_its_defaults(torch):
-    own = {"Module", "Parameter", "Buffer", "Sequential", "RNN", "GRU", "LSTM", "one_hot"}
+    own = {"Module", "Parameter", "Buffer", "Sequential", "RNN", "GRU", "LSTM"}
+    own |= {"one_hot", "rand_like", "randn_like"}
     pairs = [
         (getattr(nn, name).__init__, getattr(torch.nn, name).__init__)
         for name in nn.__all__

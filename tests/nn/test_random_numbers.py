@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.stats
 
 import mirrorgrad as mg
 from mirrorgrad import nn, optim
@@ -163,3 +164,28 @@ def test_dropout_inside_layers_acts_in_training_only(make, rng):
     layer, x = make(), rng.normal(size=(5, 3, 4))
     assert not np.array_equal(layer(x)[0], layer(x)[0])
     np.testing.assert_array_equal(layer.eval()(x)[0], layer(x)[0])
+
+
+def test_noise_has_its_distribution():
+    x = np.zeros(20_000, np.float32)
+    for draw, name in [(F.rand_like, "uniform"), (F.randn_like, "norm")]:
+        assert draw(x).dtype == np.float32
+        assert scipy.stats.kstest(draw(x), name).pvalue > 0.001
+    assert_independent(np.stack([F.randn_like(x), F.randn_like(x), F.rand_like(x)]))
+
+
+def test_the_loss_does_not_repeat_the_models_draws():
+    class Noisy(nn.Linear):
+        def forward(self, x):
+            out = super().forward(x)
+            return out, F.randn_like(out)
+
+    def loss(outputs, y):
+        out, noise = outputs
+        return np.sum(out * (noise - F.randn_like(out)))
+
+    trainer = mg.Trainer(Noisy(1, 2000), loss, optim.SGD(0), executor="interpreter")
+    trainer.update(ONE, ONE), trainer.update(ONE, ONE)
+    rows = np.stack([trainer.run[t].grads["bias"] for t in range(2)])
+    assert rows.var() == pytest.approx(2, rel=0.1)
+    assert_independent(rows)

@@ -3,7 +3,7 @@
 from mirrorgrad.nn import functional, init
 from mirrorgrad.nn.attention import MultiheadAttention, TransformerEncoder, TransformerEncoderLayer
 from mirrorgrad.nn.calling import functional_call
-from mirrorgrad.nn.containers import ModuleList, Sequential
+from mirrorgrad.nn.containers import ModuleDict, ModuleList, Sequential
 from mirrorgrad.nn.images import (
     AdaptiveAvgPool2d,
     AvgPool2d,
@@ -47,7 +47,7 @@ __all__ = [
     "BCEWithLogitsLoss", "BatchNorm1d", "BatchNorm2d", "Buffer", "Conv1d", "Conv2d",
     "ConvTranspose2d", "CrossEntropyLoss", "Dropout", "Embedding", "Flatten", "GroupNorm",
     "HuberLoss", "Identity", "L1Loss", "LayerNorm", "LeakyReLU", "Linear", "LogSoftmax", "MSELoss",
-    "MaxPool2d", "Module", "ModuleList", "MultiheadAttention", "NLLLoss", "Parameter", "ReLU",
-    "Sequential", "SiLU", "Sigmoid", "Softmax", "Softplus", "Tanh", "TransformerEncoder",
+    "MaxPool2d", "Module", "ModuleDict", "ModuleList", "MultiheadAttention", "NLLLoss", "Parameter",
+    "ReLU", "Sequential", "SiLU", "Sigmoid", "Softmax", "Softplus", "Tanh", "TransformerEncoder",
     "TransformerEncoderLayer", "functional", "functional_call", "init",
 ]  # fmt: skip

@@ -6,17 +6,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from mirrorgrad.errors import UnsupportedError
 from mirrorgrad.ir.function import Argument, Function, distinct_names
-from mirrorgrad.ir.library import Library
 from mirrorgrad.ir.program import Program
 from mirrorgrad.ir.tree import LEAF, Tree, tuple_of
 from mirrorgrad.ir.types import type_of
-from mirrorgrad.nn.module import Module, Parameter
-from mirrorgrad.origin import NOWHERE, definition_of
+from mirrorgrad.nn.module import Module
+from mirrorgrad.nn.repeatable import trace_repeatable
+from mirrorgrad.origin import NOWHERE
 from mirrorgrad.passes.setup_trainer import TRAINING_FORM
 from mirrorgrad.trace.recorder import Trace
-from mirrorgrad.trace.subroutine import Body, argument_names, trace_body
+from mirrorgrad.trace.subroutine import Body, argument_names
 from mirrorgrad.trace.variables import Variable
 from mirrorgrad.transforms.staging import root_trace
 
@@ -58,8 +57,7 @@ def trace_model(
     bodies = {}
     for form in ("backbone", TRAINING_FORM)[: 1 + training]:
         with _in_mode(model, training=form == TRAINING_FORM):
-            bodies[form] = _trace_form(model, inputs, names, library)
-    _check_assignments(model, *bodies.values())
+            bodies[form] = trace_repeatable(model, inputs, names, library)
 
     params: dict[str, Variable] = {n: p for n, p in model.named_parameters() if p.requires_grad}
     states = {name: variable for name, variable in owned.items() if name not in params}
@@ -74,50 +72,6 @@ def trace_model(
         library.add(others[0])
     program = library.program(inference, {"param_num": len(params), "state_num": len(states)})
     return Backbone(program, params, states, bodies[form].tree)
-
-
-def _plain_numbers(model: Module) -> dict[tuple[int, str], float]:
-    return {
-        (at, name): value
-        for at, module in enumerate(model.modules())
-        for name, value in vars(module).items()
-        if not name.startswith("_") and isinstance(value, int | float) and value == value
-    }
-
-
-def _trace_form(model: Module, inputs: Sequence[Any], names: list[str], library: Library) -> Body:
-    """A count kept in a plain attribute would stand still in training, so it is refused."""
-
-    def traced() -> Body:
-        trace = root_trace(library=library)
-        trace.variables_are_inputs = True
-        return trace_body(trace, model, inputs, follow_values=False, names=names)
-
-    before, body = _plain_numbers(model), traced()
-    if (once := _plain_numbers(model)) == before:
-        return body
-    body = traced()  # noting a size or the like is harmless, and then nothing changes again
-    moving = [key for key, value in _plain_numbers(model).items() if once.get(key) != value]
-    if not moving:
-        return body
-    modules = list(model.modules())
-    for at, name in moving:
-        del vars(modules[at])[name]
-        vars(modules[at]).update({name: before[at, name]} if (at, name) in before else {})
-    at, name = moving[0]
-    raise UnsupportedError(
-        f"forward changes self.{name} at every call, but it is traced once and not called again",
-        f"make it model state, as in self.{name} = nn.Buffer(0.0)",
-    ).at(definition_of(modules[at]))
-
-
-def _check_assignments(model: Module, *bodies: Body) -> None:
-    if any(isinstance(variable, Parameter) for body in bodies for variable in body.variables):
-        raise UnsupportedError(
-            f"the forward method of {type(model).__name__} makes or changes a parameter",
-            "make layers in __init__ and leave their parameters to the optimizer; write "
-            "y = self.w + x for y = self.w; y += x; and keep changing state in an nn.Buffer",
-        ).at(definition_of(model))
 
 
 def _finish(

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from mirrorgrad.errors import DTypeError, OutOfRangeError
+from mirrorgrad.errors import ArgumentError, DTypeError, OutOfRangeError
 from mirrorgrad.nn.module import Module
 
 
@@ -68,6 +68,37 @@ class ModuleList(Module):
 
     def __iter__(self) -> Iterator[Any]:
         return (item for _, item in self._items())
+
+
+class ModuleDict(Module):
+    """Modules by name. Each is also an attribute."""
+
+    def __init__(self, modules: Mapping[str, Module] | None = None) -> None:
+        for name, module in dict(modules or {}).items():
+            self[name] = module
+
+    def __setitem__(self, name: str, module: Module) -> None:
+        if not isinstance(name, str) or hasattr(type(self), name):
+            raise ArgumentError(f"{name!r} cannot name a module", "choose another string")
+        self.add_module(name, module)
+
+    def __getitem__(self, name: str) -> Module:
+        return dict(self.items())[name]
+
+    def __len__(self) -> int:
+        return len(self.keys())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def items(self) -> list[tuple[str, Module]]:
+        return list(self.named_children())
+
+    def keys(self) -> list[str]:
+        return [name for name, _ in self.items()]
+
+    def values(self) -> list[Module]:
+        return [module for _, module in self.items()]
 
 
 class Sequential(ModuleList):

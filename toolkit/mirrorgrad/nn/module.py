@@ -14,7 +14,7 @@ from mirrorgrad.ir.recording import Array, unwrap
 from mirrorgrad.ir.tree import flatten
 from mirrorgrad.ir.types import as_array
 from mirrorgrad.origin import NOWHERE, origin_of, user_frame
-from mirrorgrad.trace.edits import EDITS, Watched
+from mirrorgrad.trace.edits import EDITS, Watched, watch
 from mirrorgrad.trace.recorder import active_trace, current_scope, scoped
 from mirrorgrad.trace.tracer import Tracer
 from mirrorgrad.trace.variables import Variable
@@ -23,7 +23,7 @@ from mirrorgrad.trace.variables import Variable
 _PATHS: ContextVar[dict[int, tuple[str, ...]] | None] = ContextVar("paths", default=None)
 
 
-class NoStoredGradientError(UnsupportedError, AttributeError):  # type: ignore[misc]
+class NoStoredGradientError(UnsupportedError, AttributeError):
     """PyTorch keeps gradients on the parameters. Here they are results."""
 
     def __init__(self, problem: str, fix: str = "") -> None:
@@ -137,7 +137,7 @@ class Module(Watched):
         finally:
             if token is not None:
                 _PATHS.reset(token)
-        revision = self._revision
+        revision = watch(self)._revision
         trace.root.assumptions.append(lambda: self._revision == revision)
         first = next(iter(flatten(result)[0]), None)
         if isinstance(first, Tracer) and token is None:
