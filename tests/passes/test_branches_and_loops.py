@@ -146,6 +146,50 @@ def test_a_reference_written_in_a_loop_and_a_branch(mode, executor):
     assert_allclose(found, [[0.5, 0, 0.125, 1]])
 
 
+def carried(x):
+    def step(carry):
+        return carry[0] + 1, mg.ref(carry[1].read() * x)
+
+    return mg.while_loop(lambda carry: carry[0] < 2, step, (0, mg.ref(x)))[1].read()
+
+
+def doubly_held(x):
+    outer = mg.ref(mg.ref(x))
+    outer.read().write(x**3)
+    return outer.read().read()
+
+
+def written_by_the_test(x):
+    cell = mg.ref(1.0)
+    mg.while_loop(lambda n: cell.write(cell.read() * x) or n < 2, lambda n: n + 1, 0)
+    return cell.read()
+
+
+def returned(x):
+    return mg.function(lambda: mg.ref(x**3))().read()
+
+
+@pytest.mark.parametrize("cube", [carried, doubly_held, written_by_the_test, returned])
+def test_references_go_wherever_values_do(cube):
+    assert mg.jvp(mg.grad(cube), (2.0,), (1.0,)) == (12, 12)
+    assert mg.grad(mg.grad(cube))(3.0) == 18
+    program = passes.dead_code(passes.partial_eval(passes.gradient(mg.trace(cube, 1.0))))
+    assert mg.run(program, 3.0) == (27, (27,))
+    assert "ref_create" not in ops_of(program)
+
+
+def test_references_at_the_edge_of_a_trace():
+    cell = mg.ref(1.0)
+    scaled = mg.jit(lambda x: x * cell.read())
+    assert scaled(2.0) == 2
+    cell.write(5.0)
+    assert scaled(2.0) == 10
+    with refused("made outside"):
+        mg.jit(cell.write)(1.0)
+    with refused("cannot leave"):
+        mg.jit(mg.ref)(1.0)
+
+
 def test_two_names_for_one_reference_survive_partial_eval():
     def f(x, same):
         a, b = mg.ref(x), mg.ref(2 * x)
@@ -167,8 +211,39 @@ def test_a_branch_cannot_change_an_outer_array_in_silence():
         mg.cond(x[0] > 0, clear, lambda: None)
         return y.sum()
 
-    with refused("", "y[0] = 0.0"):
+    with refused("enclosing", "y[0] = 0.0"):
         mg.grad(f)(XS)
+
+
+def test_a_branch_may_change_a_copy_of_an_outer_array():
+    def f(x):
+        def cleared():
+            y = x.copy()
+            y[0] = 0.0
+            return y
+
+        return mg.cond(x[0] > 0, cleared, lambda: x) @ x
+
+    assert_allclose(mg.grad(f)(XS), [0, *(2 * XS[1:])])
+
+
+@pytest.mark.parametrize(
+    "twice",
+    [
+        lambda layer, x: mg.scan(lambda c, _: (layer(c), None), x, length=2)[0],
+        lambda layer, x: mg.while_loop(
+            lambda c: c[0] < 2, lambda c: (c[0] + 1, layer(c[1])), (0, x)
+        )[1],
+        lambda layer, x: mg.cond(True, layer, np.sin, mg.cond(False, np.sin, layer, x)),
+        lambda layer, x: mg.checkpoint(layer)(mg.function(layer)(x)),
+    ],
+)
+def test_model_state_passes_through_control_flow(twice):
+    x = XS.reshape(4, 1).astype(np.float32)
+    plain, traced = nn.BatchNorm1d(1), nn.BatchNorm1d(1)
+    value, _ = mg.value_and_grad(lambda x: twice(traced, x)[0, 0])(x)
+    assert_allclose(value, plain(plain(x))[0, 0], rtol=1e-5)
+    assert_allclose(traced.running_var, plain.running_var, rtol=1e-5)
 
 
 def test_backward_functions_read_well():
@@ -205,6 +280,8 @@ def test_backward_functions_read_well():
         (lambda x: mg.scan(lambda c, r: (c, r if r > 0 else c), 0.0, x), "not known", "mg.scan"),
         (lambda x: mg.ref(x).write(x[0]), "written to this reference", "mg.ref"),
         (lambda x: mg.grad(lambda y, r: y * r.read())(1.0, mg.ref(2.0)), "from outside", "mg.grad"),
+        (lambda x: mg.jvp(mg.ref, (x,), (x,)), "returns a reference", "mg.jvp"),
+        (lambda x: np.sin(mg.ref(x)), r"\.read\(\)", "mg.ref"),
     ],
 )
 def test_bad_control_flow(f, message, line):

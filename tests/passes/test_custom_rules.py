@@ -129,14 +129,14 @@ def test_running_the_cell_again_redefines_the_op(executor):
 
 def test_bad_ops():
     def slope(**options):
-        op = mg.define_op(special.expit, name="my_expit", **options)
+        op = mg.define_op(special.i0, name="bessel", **options)
         return mg.grad(lambda x: op(x).sum())(X)
 
     with refused("result_type", "op(x)"):
         slope()
     with refused("no derivative rule", "op(x)"):
         slope(result_type=lambda x: x)
-    with refused("not a TensorType", "x.shape"):
+    with refused("not a TensorType", "op(x)"):
         slope(result_type=lambda x: x.shape)
     with refused(r"gives shape \(2,\)"):
         slope(result_type=lambda x: x, rules=lambda g, out, x: g[1:])

@@ -1,6 +1,7 @@
 """Functions that stay functions: recursion, functions as arguments, and checkpoints."""
 
 import functools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -152,6 +153,11 @@ def test_recursion_that_cannot_be_traced():
     def growing(x):
         return mg.cond(x[0] > 0, lambda: growing(np.concatenate([x, x[:1]])), lambda: x[0])
 
+    def unmarked(x):
+        return mg.cond(x > 0, lambda: unmarked(x - 1), lambda: x)
+
+    with refused("@mg.function", "unmarked(x - 1)"):
+        unmarked(3.0)
     with refused("outside any mg.cond"):
         always(1.0)
     with refused("new shapes", "growing("):
@@ -172,3 +178,28 @@ def test_partial_eval_is_right_wherever_its_fuel_runs_out():
         assert mg.run(passes.dead_code(passes.partial_eval(program, fuel)), 3.0) == (9, (6,))
     cured = passes.dead_code(passes.partial_eval(program))
     assert set(ops_of(cured)) <= {"param", "const", "multiply", "add"}
+
+
+def test_checkpoints_cut_the_peak_memory_of_a_deep_network():
+    def segment(h, w):
+        for _ in range(8):
+            h = np.tanh(h @ w)
+        return h
+
+    def gradient_and_peak(run_segment):
+        def loss(w, h):
+            for _ in range(8):
+                h = run_segment(h, w)
+            return h.sum()
+
+        args = np.eye(16) + 0.01, np.ones((2000, 16))
+        program = passes.gradient(mg.trace(loss, *args), require_grads="w")
+        tracemalloc.start()
+        try:
+            return mg.run(program, *args)[1], tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    (plain, high), (saving, low) = map(gradient_and_peak, (segment, mg.checkpoint(segment)))
+    assert_allclose(saving, plain, rtol=1e-12)
+    assert low < high / 3

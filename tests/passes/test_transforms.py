@@ -160,6 +160,8 @@ def test_jit_tells_named_tuples_apart():
         (lambda: mg.jvp(np.sin, X, X), "must be tuples"),
         (lambda: mg.jvp(np.sin, (X,), (V,)), "has shape"),
         (lambda: mg.vjp(np.sin, X)[1](V), "has shape"),
+        (lambda: mg.grad(np.sin)("x"), "is a str"),
+        (lambda: mg.jit(len)({1, 2}), "would not notice"),
         (lambda: mg.jacobian(np.argmax)(X), "no derivative"),
     ],
 )

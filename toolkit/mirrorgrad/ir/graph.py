@@ -7,6 +7,7 @@ An edge with the key "token" carries no value: it orders two effects.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -42,6 +43,8 @@ class Node(NamedTuple):
 
     @property
     def results(self) -> list[Value]:
+        if len(self.types) == 1:
+            return [Value(self.id, 0)]
         return [Value(self.id, index) for index in range(len(self.types))]
 
     @property
@@ -49,11 +52,7 @@ class Node(NamedTuple):
         return [self.attrs[name] for name in self.op.callee_attrs]
 
 
-class _OpenDict(dict[str, Any]):
-    __slots__ = ()
-
-
-class FrozenDict(_OpenDict):
+class FrozenDict(dict[str, Any]):
     """`networkx.freeze` still lets attributes be written; this does not."""
 
     __slots__ = ()
@@ -72,29 +71,41 @@ class FrozenDict(_OpenDict):
 
 
 class Graph(nx.MultiDiGraph):
-    node_attr_dict_factory = edge_attr_dict_factory = graph_attr_dict_factory = _OpenDict
+    def fill(self, nodes: Sequence[Node]) -> None:
+        """Write to networkx's tables directly: its own methods are slower, and copy the data into
+        dicts that can be changed."""
+        stored, successors, predecessors = self._node, self._succ, self._pred
+        last_effect = None
+
+        def link(source: int, target: int, key: int | str, data: FrozenDict) -> None:
+            if target not in successors[source]:
+                successors[source][target] = predecessors[target][source] = {}
+            successors[source][target][key] = data
+
+        for node in nodes:
+            stored[node.id] = FrozenDict(
+                op=node.op.name, definition=node.op, attrs=node.attrs,
+                types=node.types, names=node.names, origin=node.origin,
+            )  # fmt: skip
+            successors[node.id], predecessors[node.id] = {}, {}
+            for position, arg in enumerate(node.args):
+                link(arg.node, node.id, position, _carrying(arg.result))
+            if node.effect:
+                if last_effect is not None:
+                    link(last_effect, node.id, TOKEN, FrozenDict())
+                last_effect = node.id
+
+
+@functools.cache
+def _carrying(result: int) -> FrozenDict:
+    return FrozenDict(result=result)
 
 
 def write_graph(nodes: Sequence[Node], **boundary: Any) -> nx.MultiDiGraph:
-    graph = Graph(**boundary)
-    last_effect = None
+    graph = Graph()
+    graph.graph = FrozenDict(boundary)
     with collector_paused():
-        for node in nodes:
-            graph.add_node(
-                node.id, op=node.op.name, definition=node.op, attrs=node.attrs,
-                types=node.types, names=node.names, origin=node.origin,
-            )  # fmt: skip
-            for position, arg in enumerate(node.args):
-                graph.add_edge(arg.node, node.id, position, result=arg.result)
-            if node.effect:
-                if last_effect is not None:
-                    graph.add_edge(last_effect, node.id, TOKEN)
-                last_effect = node.id
-        graph.graph.__class__ = FrozenDict
-        for _, data in graph.nodes(data=True):
-            data.__class__ = FrozenDict
-        for _, _, data in graph.edges(data=True):
-            data.__class__ = FrozenDict
+        graph.fill(nodes)
     return nx.freeze(graph)
 
 
@@ -102,13 +113,15 @@ def read_nodes(graph: nx.MultiDiGraph) -> tuple[Node, ...]:
     """The nodes in running order. networkx keeps edges in no useful order, so sort them here."""
     nodes: list[Node] = []
     with collector_paused():
-        incoming: dict[int, list[tuple[int, Value]]] = {node: [] for node in graph}
-        for source, target, key, data in graph.edges(keys=True, data=True):
-            if key != TOKEN:
-                incoming[target].append((key, Value(source, data["result"])))
+        incoming: dict[int, dict[int, Value]] = {node: {} for node in graph}
+        for source, targets in graph.adjacency():
+            for target, edges in targets.items():
+                for key, data in edges.items():
+                    if key != TOKEN:
+                        incoming[target][key] = Value(source, data["result"])
         stored = dict(graph.nodes(data=True))
         for node, data in stored.items():
-            args = tuple([value for _, value in sorted(incoming[node])])
+            args = tuple([value for _, value in sorted(incoming[node].items())])
             op, types = data["definition"], data["types"]
             effect = op.has_effect([stored[a.node]["types"][a.result] for a in args], types)
             nodes.append(

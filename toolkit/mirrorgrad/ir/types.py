@@ -174,5 +174,5 @@ def bind_sizes(item: Any, sizes: Mapping[str, int]) -> Any:
 def mentions_sizes(item: Any) -> bool:
     """Whether `bind_sizes` would change it."""
     if isinstance(item, TensorType):
-        return is_symbolic(item.shape)
+        return bool(item.shape) and is_symbolic(item.shape)
     return isinstance(item, Size) or (isinstance(item, tuple) and any(map(mentions_sizes, item)))

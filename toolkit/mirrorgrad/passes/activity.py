@@ -26,7 +26,10 @@ Positions: TypeAlias = tuple[int, ...]
 
 
 def _mask(positions: Iterable[int]) -> int:
-    return reduce(or_, (1 << position for position in positions), 0)
+    mask = 0
+    for position in positions:
+        mask |= 1 << position
+    return mask
 
 
 def _union(masks: Sequence[int], chosen: int) -> int:

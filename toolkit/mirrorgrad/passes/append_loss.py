@@ -64,9 +64,11 @@ def append_loss(
         )
         targets = [trace.param(type_, target) for type_, target in zip(target_types, names)]
         outputs = replay(backbone, params)
-        for variable, param in zip(variables, params):
+        # The states come last. The loss goes on from where the model left them.
+        first_state = len(params) - len(outputs[count:])
+        for variable, held in zip(variables, [*params[:first_state], *outputs[count:]]):
             if variable is not None:
-                variable.bind(trace, param)
+                variable.bind(trace, held)
         operands = [value.alias() for value in (*outputs[:count], *targets)]
         with scoped("loss"):
             value = inline_program(loss, operands) if isinstance(loss, Program) else loss(*operands)
@@ -74,7 +76,10 @@ def append_loss(
             raise StructureError(
                 f"the loss must be a scalar, but is {flatten(value)[1]}", "return one number"
             ).at(definition_of(loss))
-        results = [trace.lift(result) for result in (value, *outputs[count:])]
+        states = list(outputs[count:])
+        for at, variable in enumerate(variables[first_state:]):
+            states[at] = states[at] if variable is None else variable.value_in(trace)
+        results = [trace.lift(result) for result in (value, *states)]
         trace.hints[results[0]] = "loss"
 
     function = trace.builder.finish(
@@ -96,7 +101,7 @@ def _check_loss(loss: Callable[..., Any], count: int) -> None:
             "targets",
         )
     try:
-        inspect.signature(getattr(loss, "forward", loss)).bind(*range(count))
+        inspect.signature(getattr(loss, "forward", loss), follow_wrapped=False).bind(*range(count))
     except TypeError as mismatch:
         raise StructureError(
             f"the loss takes different arguments from the {count} it is given: {mismatch}",

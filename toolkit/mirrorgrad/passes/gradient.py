@@ -11,6 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from mirrorgrad.errors import ArgumentError, DTypeError, StructureError
+from mirrorgrad.ir.collector import collector_paused
 from mirrorgrad.ir.dims import show_shape
 from mirrorgrad.ir.function import AdjointMap, Function
 from mirrorgrad.ir.graph import Value
@@ -45,6 +46,7 @@ def sweep(
     return (ReferenceSweep if higher else Sweep)(function, args, wanted, live)
 
 
+@collector_paused()
 def gradient(
     program: Program,
     name: str | None = None,

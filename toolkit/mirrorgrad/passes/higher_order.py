@@ -18,7 +18,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from mirrorgrad.errors import UnsupportedError
 from mirrorgrad.ir.collector import collector_paused
 from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.graph import Node, Value
@@ -38,7 +37,7 @@ from mirrorgrad.passes.activity import (
 from mirrorgrad.passes.emit import emit_scan, emit_while, nested, pass_trace, row_type
 from mirrorgrad.passes.sweep import linearize
 from mirrorgrad.trace.recorder import current_trace, traced
-from mirrorgrad.trace.subroutine import copy_node, record
+from mirrorgrad.trace.subroutine import copy_node, record, require_closed
 from mirrorgrad.trace.tracer import Tracer
 
 Paired: TypeAlias = tuple[Any, ...]
@@ -293,20 +292,14 @@ class ReferenceSweep:
         self, function: Function, args: Sequence[Array], wanted: Positions, live: Positions
     ) -> None:
         self.function, self.wanted, self.live = function, wanted, live
-        boundary = [*function.signature.params, *function.signature.results]
-        if any(map(is_stateful, boundary)):
-            raise UnsupportedError(
-                f"{function.name} takes or returns a reference or a closure, or uses one from "
-                "outside, so it cannot be differentiated by itself",
-                "create references inside the function that you differentiate, and return arrays",
-            )
+        require_closed(function, function.name)
         hints = current_trace().hints
         end = nested("backprop_done", [], lambda: [])
         (self._backpropagator,) = ref_create(*references.closure(callee=end.define()))
         hints[self._backpropagator.value] = "backpropagator"
         self._args = _plain(map(traced, args))
         for at in wanted:
-            self._args[at] = self._args[at][0], _new_adjoint(boundary[at])
+            self._args[at] = self._args[at][0], _new_adjoint(function.signature.params[at])
             hints[self._args[at][1].value] = f"{function.names[function.params[at]]}_ref"
         forward = _Forward(self._backpropagator)
         self._results = forward.run(function, self._args, wanted, live)

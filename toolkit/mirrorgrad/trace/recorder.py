@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from traceback import walk_tb
 from typing import Any, Self, cast
 
 import numpy as np
 
-from mirrorgrad.errors import MirrorgradError, TraceError
+from mirrorgrad.errors import DepthError, MirrorgradError, TraceError
 from mirrorgrad.ir.collector import collector_paused
 from mirrorgrad.ir.dims import Size
 from mirrorgrad.ir.graph import Node, Value
@@ -22,7 +23,7 @@ from mirrorgrad.ops import control
 from mirrorgrad.ops.base import TensorOp, escaped, is_number, recorder
 from mirrorgrad.ops.creation import size_value
 from mirrorgrad.ops.elementwise import Elementwise, astype
-from mirrorgrad.origin import NOWHERE, Origin, origin_of, user_frame
+from mirrorgrad.origin import NOWHERE, Origin, is_library, origin_at, origin_of, user_frame
 from mirrorgrad.trace.examples import Evaluate, Examples
 from mirrorgrad.trace.naming import Namer
 from mirrorgrad.trace.tracer import Tracer
@@ -101,6 +102,12 @@ class Trace:
         # For `array[i] = traced`, NumPy wraps our error in one about sequences.
         if type(error) is ValueError and isinstance(error.__cause__, MirrorgradError):
             raise error.__cause__ from None
+        if type(error) is RecursionError and self.parent is None:
+            raise DepthError(
+                "Python's own recursion went too deep while tracing",
+                "mark a function that calls itself with @mg.function, and choose its base case "
+                "with mg.cond; without the mark, both branches are traced for ever",
+            ).at(_most_repeated(traceback)) from None
         # For `np.zeros(n)` it drops ours altogether.
         if type(error) is TypeError and self.refusal and "a single integer" in str(error):
             raise self.refusal from None
@@ -206,15 +213,17 @@ class Trace:
     def apply(self, op: Op, operands: Sequence[Array], attrs: Mapping[str, Any]) -> Any:
         outer, self.origin = self.origin, self.here()
         try:
-            if isinstance(op, Elementwise) and op.arity > 1:
+            if isinstance(op, Elementwise) and op.arity > 1 and not _all_strong(operands):
                 operands = self._promoted(op, operands)
             return self.emit(op, [self.lift(operand) for operand in operands], attrs)
         finally:
             self.origin = outer
 
     def emit(self, op: Op, args: Sequence[Value], attrs: Mapping[str, Any]) -> Any:
-        results = self.results(self.builder.add(op, args, attrs, self.here()))
-        return results[0] if op.single_result else tuple(results)
+        node = self.builder.add(op, args, attrs, self.here())
+        if op.single_result:
+            return Tracer(self, Value(node.id), node.types[0])
+        return tuple(self.results(node))
 
     def _promoted(self, op: TensorOp, operands: Sequence[Array]) -> list[Array]:
         """NumPy 2's rule: a Python number takes the dtype of the arrays beside it."""
@@ -254,6 +263,17 @@ class Trace:
             )
         control.guard(tracer, example)
         return example
+
+
+def _all_strong(operands: Sequence[Array]) -> bool:
+    """Whether every operand is a traced value with a dtype of its own."""
+    return all(type(x) is Tracer and not x.weak for x in operands)
+
+
+def _most_repeated(traceback: Any) -> Origin | None:
+    """The line of the user's that occurs most often in a traceback."""
+    lines = [(f.f_code.co_filename, line) for f, line in walk_tb(traceback) if not is_library(f)]
+    return origin_at(*max(lines, key=lines.count)) if lines else None
 
 
 def _example_getter(tracer: Tracer) -> Callable[[], np.ndarray | None]:

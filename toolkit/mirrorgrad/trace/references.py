@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
-from mirrorgrad.errors import StructureError, TraceError
+from mirrorgrad.errors import DTypeError, StructureError, TraceError
 from mirrorgrad.ir.recording import Array
 from mirrorgrad.ir.tree import Tree, flatten
 from mirrorgrad.ir.types import RefType, TensorType, as_array
@@ -25,7 +25,10 @@ class Ref(Wrapper):
     def read(self) -> Array:
         """What was last written."""
         if self._cell is None:
-            return self._content.copy()[()]
+            held = self._content
+            if trace := active_trace():  # it becomes a constant, which a later write makes stale
+                trace.root.assumptions.append(lambda: self._content is held)
+            return held.copy()[()]
         (content,) = references.ref_read(self._cell)
         return Ref(content) if isinstance(content.type, RefType) else content
 
@@ -50,6 +53,9 @@ class Ref(Wrapper):
 
     def rewrapped(self, tracer: Tracer) -> Ref:
         return Ref(tracer)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise DTypeError("expected an array, but got a reference", "call .read() on it")
 
     def __repr__(self) -> str:
         return f"ref({self._content if self._cell is None else self._cell.type.content})"

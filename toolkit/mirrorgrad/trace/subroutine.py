@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mirrorgrad.errors import StructureError
+from mirrorgrad.errors import StructureError, UnsupportedError
 from mirrorgrad.ir.dims import Size
 from mirrorgrad.ir.function import Argument, Function
 from mirrorgrad.ir.graph import Node
@@ -19,7 +19,7 @@ from mirrorgrad.ir.program import Program
 from mirrorgrad.ir.recording import Array, Holder, Traced, unwrap
 from mirrorgrad.ir.rewriter import Rewriter
 from mirrorgrad.ir.tree import NONE, Tree, flatten
-from mirrorgrad.ir.types import TensorType, Type, as_array, type_of
+from mirrorgrad.ir.types import TensorType, Type, as_array, is_stateful, type_of
 from mirrorgrad.ops import tapes
 from mirrorgrad.ops.structural import expect
 from mirrorgrad.origin import definition_of
@@ -53,10 +53,14 @@ def fixed_key(leaf: Any) -> Hashable:
     if isinstance(leaf, functools.partial):
         parts = leaf.func, *leaf.args, *leaf.keywords.values()
         return type(leaf), tuple(leaf.keywords), *map(fixed_key, parts)
+    if isinstance(leaf, tuple):
+        return type(leaf), *map(fixed_key, leaf)
     if isinstance(leaf, int | float):
         return type(leaf), repr(leaf)
-    by_value = isinstance(leaf, str | bytes | np.dtype) or inspect.ismethod(leaf)
-    return (type(leaf), leaf) if by_value else id(leaf)
+    try:
+        return type(leaf), hash(leaf), leaf
+    except TypeError:
+        return id(leaf)
 
 
 def function_name(function: Callable[..., Any]) -> str:
@@ -224,6 +228,16 @@ def trace_body(
         results = [trace.tracer(trace.lift(operand(leaf))) for leaf in returned]
     changed = [leaf for leaf, handle in handles if handle.version]
     return Body(trace, function_name(like), arguments, params, results, tree, returned, changed)
+
+
+def require_closed(function: Function, name: str) -> None:
+    """A reference's derivative is another reference, which only its maker can supply."""
+    if any(map(is_stateful, [*function.signature.params, *function.signature.results])):
+        raise UnsupportedError(
+            f"{name} takes or returns a reference, or uses one from outside, so it cannot be "
+            "differentiated by itself",
+            "create references inside the function that you differentiate, and return arrays",
+        )
 
 
 def record(

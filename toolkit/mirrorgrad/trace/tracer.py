@@ -13,7 +13,7 @@ from mirrorgrad.errors import ShapeError, TraceError, UnsupportedError
 from mirrorgrad.ir.dims import Dim, Shape, Size, show_shape
 from mirrorgrad.ir.graph import Value
 from mirrorgrad.ir.op import CONST
-from mirrorgrad.ir.recording import Array, Traced, unwrap
+from mirrorgrad.ir.recording import ACTIVE, Array, Traced, unwrap
 from mirrorgrad.ir.types import Type, is_float
 from mirrorgrad.ops.base import TensorOp, escaped, is_number
 from mirrorgrad.ops.elementwise import cast
@@ -283,7 +283,8 @@ class Tracer(Traced):
         return other // self, other % self
 
     def __deepcopy__(self, memo: Any = None) -> Tracer:
-        twin = self.alias(self.weak)
+        here: Any = ACTIVE.get() or self.owner  # a branch or loop may change its own copy
+        twin = here.tracer(here.lift(self), self.weak)
         twin.is_scalar = self.is_scalar
         return twin
 

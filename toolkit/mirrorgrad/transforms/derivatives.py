@@ -35,6 +35,7 @@ from mirrorgrad.trace.subroutine import (
     is_data,
     leaf_names,
     replay,
+    require_closed,
     trace_body,
 )
 from mirrorgrad.trace.tracer import Tracer
@@ -80,8 +81,14 @@ def _trace_for(
     for at, value in zip(chosen, values):
         leaves, tree = flatten(value)
         for name, leaf in zip(leaf_names(names[at], tree), leaves):
-            if not isinstance(leaf, Tracer) or not is_float(leaf.type):
-                raise not_a_float(name, getattr(leaf, "dtype", type(leaf).__name__))
+            if not isinstance(leaf, Tracer):
+                raise DTypeError(
+                    f"only floats can be differentiated, but {name} is a {type(leaf).__name__}",
+                    "pass numbers and arrays, or tuples, lists and dicts of them; or choose "
+                    "another argument with argnums",
+                )
+            if not is_float(leaf.type):
+                raise not_a_float(name, leaf.dtype)
 
     def call(*stand_ins: Any) -> Any:
         given = dict(zip(chosen, stand_ins))
@@ -94,6 +101,7 @@ def _trace_for(
     body.also_return(body.variables)
     tree = flatten(tuple(values))[1]
     function = body.finish(trace.library.reserve(body.name))  # a callee may have the same name
+    require_closed(function, body.name)
     return _Traced(body, function, [*operands, *body.captures], tree)
 
 

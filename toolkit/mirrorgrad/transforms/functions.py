@@ -19,6 +19,7 @@ from mirrorgrad.ops.structural import StructuralOp
 from mirrorgrad.trace.calls import call_function, call_with_rule
 from mirrorgrad.trace.recorder import active_trace
 from mirrorgrad.trace.subroutine import fixed_key, function_name, in_kind, is_data
+from mirrorgrad.trace.variables import Variable
 from mirrorgrad.transforms.staging import Staged, require_callable, stage, staged
 
 #: How many combinations of argument types `jit` remembers, and how many paths for each.
@@ -148,9 +149,28 @@ def _with_nondiff(
 
 def _type_key(leaf: Any) -> Hashable:
     if not is_data(leaf):
+        if not callable(leaf) and not isinstance(leaf, Hashable):
+            raise UnsupportedError(
+                f"jit would not notice a change inside this {type(leaf).__name__}",
+                "pass its contents as a tuple, list or dict, or make it a frozen dataclass",
+            )
         return fixed_key(leaf)
+    if isinstance(leaf, Variable):
+        return id(leaf), leaf.dtype
     array = as_array(unwrap(leaf))
     return array.shape, array.dtype, is_number(leaf), isinstance(leaf, np.ndarray)
+
+
+def _keeping_variables(f: Callable[..., Any], leaves: Sequence[Any]) -> Callable[..., Any]:
+    """A model's parameter reaches `f` as itself, so that `grad` in there knows whose it is."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        stand_ins, tree = flatten((args, kwargs))
+        given = (x if isinstance(x, Variable) else s for x, s in zip(leaves, stand_ins))
+        args, kwargs = tree.build(given)
+        return f(*args, **kwargs)
+
+    return _wraps(f, call) if any(isinstance(leaf, Variable) for leaf in leaves) else f
 
 
 def jit(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -177,9 +197,10 @@ def jit(f: Callable[..., Any]) -> Callable[..., Any]:
                     return version.run(data, "numba")
             except GuardError:
                 continue
-        version = stage(f, args, kwargs)
+        version = stage(_keeping_variables(f, leaves), args, kwargs)
         # The leaves that are keyed by identity are kept, so that no other object can take it.
-        known[:] = [(version, [x for x in leaves if not is_data(x)]), *known[: _VERSIONS_KEPT - 1]]
+        kept = [x for x in leaves if not is_data(x) or isinstance(x, Variable)]
+        known[:] = [(version, kept), *known[: _VERSIONS_KEPT - 1]]
         return version.run(data, "numba")
 
     return _wraps(f, compiled)

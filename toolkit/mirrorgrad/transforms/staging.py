@@ -7,11 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from mirrorgrad.errors import StructureError
-from mirrorgrad.ir.collector import collect_if_due
+from mirrorgrad.ir.collector import collect_if_due, collector_paused
 from mirrorgrad.ir.function import Argument, Function
 from mirrorgrad.ir.library import Library
 from mirrorgrad.ir.program import Program
 from mirrorgrad.ir.tree import LEAF, Tree, flat_tuple
+from mirrorgrad.ir.types import is_stateful
 from mirrorgrad.ops import control
 from mirrorgrad.runtime.executors import run
 from mirrorgrad.runtime.interpreter import evaluate_example
@@ -39,6 +40,7 @@ def require_callable(f: Any) -> None:
         )
 
 
+@collector_paused()
 def trace(f: Callable[..., Any], *args: Any) -> Program:
     """Record what `f` does to its arguments, as a `Program` whose entry has `f`'s name.
 
@@ -106,6 +108,10 @@ def stage(
     root = root_trace(name)
     root.variables_are_inputs = True
     body = trace_body(root, f, args, keywords=keywords)
+    if any(is_stateful(result.type) for result in body.results):
+        raise StructureError(
+            "a reference cannot leave the outermost traced function", "return what .read() gives"
+        )
     body.also_return(assigned := body.variables)
     body.params += [first for _, first in root.variables.values()]
     function = body.finish(
@@ -124,6 +130,7 @@ def staged(record: Callable[_P, _R]) -> Callable[_P, _R]:
     def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
         if active_trace():
             return record(*args, **kwargs)
-        return stage(lambda: record(*args, **kwargs), ()).run((), "interpreter")
+        with collector_paused():
+            return stage(lambda: record(*args, **kwargs), ()).run((), "interpreter")
 
     return wrapper

@@ -7,7 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from mirrorgrad.errors import ArgumentError, ShapeError, StructureError, TraceError
+from mirrorgrad.errors import (
+    ArgumentError,
+    ShapeError,
+    StructureError,
+    TraceError,
+    UnsupportedError,
+)
 from mirrorgrad.ir.dims import show_shape
 from mirrorgrad.ir.library import identifier
 from mirrorgrad.ir.op import OPS
@@ -67,7 +73,7 @@ class UserOp(TensorOp):
     def _traced_type(self, *operands: TensorType, **attrs: Any) -> TensorType:
         try:
             body = trace_body(root_trace(), lambda *args: self._f(*args, **attrs), operands)
-        except TraceError as error:
+        except (TraceError, UnsupportedError) as error:
             error.fix += f"; or give define_op a result_type, and {self.name} will not be traced"
             raise
         if body.tree != LEAF or body.trace.variables:
