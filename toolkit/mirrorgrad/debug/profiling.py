@@ -105,7 +105,8 @@ class Profile:
         ]
         return slowest, [header] + [
             [
-                node.name, node.op, ".".join(node.origin.scope), f"{node.flops:,}", f"{node.bytes:,}",
+                node.name, node.op, ".".join(node.origin.scope),
+                f"{node.flops:,}", f"{node.bytes:,}",
                 f"{node.predicted * 1e6:,.2f}", f"{node.measured * 1e6:,.2f}",
                 " ".join(map(str, node.kernels)) or "free",
             ]
@@ -154,16 +155,17 @@ def profile(trainer_or_program: Trainer | Program, *args: Any) -> Profile:
     from mirrorgrad.runtime.compiler.timing import Stopwatch
 
     choices: Any = {}
+    given: Sequence[Any] = args
     program = trainer_or_program
     if isinstance(program, Trainer):
-        program, args, choices = program._step_with_arguments(*args)
+        program, given, choices = program._step_with_arguments(*args)
     elif not isinstance(program, Program):
         raise StructureError(
             f"profile takes a Trainer or a Program, not a {type(program).__name__}",
             "trace a function first: mg.profile(mg.trace(f, *args), *args)",
         )
-    sizes = bind_arguments(program[program.entry], args)[1]
-    stopwatch = Stopwatch(program.map(_marked), args)
+    sizes = bind_arguments(program[program.entry], given)[1]
+    stopwatch = Stopwatch(program.map(_marked), given)
     stopwatch.measure(choices, 1, 0)
     return _summary(program, sizes, stopwatch.measure(choices, _RUNS, time.monotonic() + _SECONDS))
 

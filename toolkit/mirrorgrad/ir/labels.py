@@ -1,4 +1,4 @@
-"""A function's names and origins as plain data. The text form alters the first and drops the second."""
+"""A function's names and origins as plain data, since the text form does not keep them whole."""
 
 from __future__ import annotations
 

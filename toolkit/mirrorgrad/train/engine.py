@@ -17,9 +17,7 @@ class Lane:
 
     def __init__(self, engine: Engine, training: Training, batch: Contents) -> None:
         self.training, self.states = training, engine.states
-        self.stepper = Stepper(
-            training, batch, self.states, engine.history.executor, engine.history.choices
-        )
+        self.stepper = Stepper(training, batch, self.states, engine.history)
         self.number = engine.history.add_training(training)
         self.columns: slice | np.ndarray = slice(None)
         self.log: Log | None = None
@@ -69,6 +67,8 @@ class Engine:
     def step_on_copy(self, lane: Lane, may_repeat: bool, refuse_nonfinite: bool = False) -> float:
         """Step on the batch that the lane holds, and keep a copy of that batch."""
         history, memory, log = self.history, lane.stepper.batch.memory, lane.log
+        if not history.budget:
+            return self.step(lane, -1, 0, refuse_nonfinite)
         content = memory.tobytes() if may_repeat else None
         is_kept = lane.source in history.sources
         if not (is_kept and may_repeat and content == lane.last_logged):

@@ -74,6 +74,7 @@ def save(path: PathLike, history: History, present: Present, with_past: bool) ->
         "executor": history.executor,
         "seed": history.seed,
         "budget": history.budget,
+        "recording": history.is_recording,
         "spacing": history.spacing,
         "params": history.params,
         "metrics": {name: list(values.items()) for name, values in history.metrics.items()},
@@ -149,6 +150,7 @@ def load(path: PathLike) -> tuple[History, Present]:
 
 def _from_manifest(manifest: Any, tensors: _Tensors) -> tuple[History, Present]:
     history = History(check_executor(manifest["executor"]), manifest["seed"], manifest["budget"])
+    history.is_recording = manifest["recording"]
     history.statistics, history.places = tensors.get(manifest["steps"]).values()
     history.count, history.params = len(history.places), manifest["params"]
     history.spacing, history.lost_breaks = manifest["spacing"], set(manifest["lost_breaks"])

@@ -32,7 +32,7 @@ def accuracy(predictions: np.ndarray, targets: np.ndarray) -> float:
     if predictions.ndim < 2 or predictions.shape[1] < 2:
         raise ArgumentError(
             "accuracy needs a score for each class",
-            "for one score, pass your own: metrics={'accuracy': lambda p, y: np.mean((p > 0) == y)}",
+            "for one score, pass metrics={'accuracy': lambda p, y: np.mean((p > 0) == y)}",
         )
     labels = targets.argmax(1) if targets.shape == predictions.shape else targets
     return float(np.mean(predictions.argmax(1) == labels))
@@ -138,7 +138,8 @@ class Fit:
     def _run(
         self, epoch: Callable[[], Iterator[float]], epochs: int, total: int | None, progress: bool
     ) -> None:
-        history, shown = self._engine.history, {}
+        history = self._engine.history
+        shown: dict[str, float] = {}
         first, next_redraw = history.count, 0.0
         self._measure(keep=False)  # a mistake in the validation data should show before training
 

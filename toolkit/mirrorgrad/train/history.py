@@ -50,6 +50,8 @@ class History:
     executor: str
     seed: int
     budget: int = DEFAULT_BUDGET
+    #: False keeps only the losses.
+    is_recording: bool = True
     #: Steps taken. Raising this is what makes a step count, so an interrupt never splits one.
     count: int = 0
     #: One row for each step: the loss, then squared gradient norms, then squared update norms.
@@ -80,6 +82,8 @@ class History:
 
     def columns(self, training: Training) -> slice | np.ndarray:
         """Where a step's statistics go in its row. A newly trained parameter gets new columns."""
+        if not self.is_recording:
+            return slice(None)
         if fresh := [name for name in training.params if name not in self.params]:
             at = [1 + len(self.params)] * len(fresh) + [1 + 2 * len(self.params)] * len(fresh)
             self.statistics = np.insert(self.statistics, at, 0.0, axis=1)

@@ -19,6 +19,7 @@ from mirrorgrad.nn.randomness import RANDOM_KEY
 from mirrorgrad.passes.append_loss import append_loss
 from mirrorgrad.passes.setup_trainer import TRAINING_FORM, Optimizer, SetupTrainer
 from mirrorgrad.trace.edits import EDITS, watch
+from mirrorgrad.trace.recorder import current_trace
 from mirrorgrad.trace.variables import Variable
 from mirrorgrad.train.blocks import Contents
 from mirrorgrad.train.data import Batch
@@ -47,7 +48,7 @@ def _fits(types: Sequence[TensorType], batch: Contents) -> bool:
 
 
 class StoredPrograms:
-    """For a trainer that was loaded, forked or made from a program. Only its optimizer can change."""
+    """For a trainer that was loaded, forked or made from a program. Its optimizer may change."""
 
     model: Module | None = None
     loss: Any = None
@@ -198,14 +199,18 @@ class TracedPrograms(StoredPrograms):
     def states(self) -> dict[str, np.ndarray]:
         return {name: buffer.array for name, buffer in self.model.named_buffers()}
 
-    def _trace(self, inputs: Sequence[TensorType], training: bool = True) -> Backbone:
+    def _trace(
+        self, inputs: Sequence[TensorType], training: bool = True, also: Sequence[Variable] = ()
+    ) -> Backbone:
         for part in (*self.model.modules(), self.loss, self.optimizer):
             watch(part)
-        return trace_model(self.model, inputs, training)
+        return trace_model(self.model, inputs, training, also)
 
-    def _set_up(self, types: Sequence[TensorType], batch: Contents) -> tuple[Training, Backbone]:
+    def _set_up(
+        self, types: Sequence[TensorType], batch: Contents, also: Sequence[Variable] = ()
+    ) -> tuple[Training, Backbone]:
         input_count = sum(name[0] == "x" for name, _ in batch)
-        backbone = self._trace(types[:input_count])
+        backbone = self._trace(types[:input_count], also=also)
         if not backbone.params:
             raise ArgumentError(
                 f"this {type(self.model).__name__} has no parameter to train",
@@ -217,13 +222,19 @@ class TracedPrograms(StoredPrograms):
 
         def loss(*values: Any) -> Any:
             predictions, targets = backbone.predictions.build(values[:count]), values[count:]
-            return self.loss(predictions, targets[0] if len(targets) == 1 else targets or None)
+            value = self.loss(predictions, targets[0] if len(targets) == 1 else targets or None)
+            used.extend(variable for variable, _ in current_trace().root.variables.values())
+            return value
 
-        loss.__wrapped__ = self.loss  # type: ignore[attr-defined]
+        used: list[Any] = []
         variables = [*[None] * input_count, *backbone.params.values(), *backbone.states.values()]
         loss_args = [*form.signature.results[:count], *types[input_count:]]
         assert self.optimizer is not None
         trained = SetupTrainer(loss, self.optimizer, loss_args, variables=variables)(program)
+        # Another model's weights, or dropout's key, that only the loss uses must not be constants.
+        known = set(map(id, variables))
+        if not also and (unknown := [v for v in used if id(v) not in known]):
+            return self._set_up(types, batch, unknown)
         evaluation = None
         if form is not inference and form.signature == inference.signature:
             plain = Library(f for f in program.values() if f is not form).program(inference)

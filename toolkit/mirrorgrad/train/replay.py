@@ -68,9 +68,7 @@ class Replayer:
         training = history.training(step)
         key = training, *(array.shape for array in batch.arrays)
         if key not in self._steppers:
-            self._steppers[key] = Stepper(
-                training, batch.contents(None), self._states, history.executor, history.choices
-            )
+            self._steppers[key] = Stepper(training, batch.contents(None), self._states, history)
         stepper = self._steppers[key]
         stepper.load(batch.arrays)
         stepper.run[step & 1]()

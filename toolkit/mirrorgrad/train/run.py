@@ -74,7 +74,7 @@ class Step:
 
     @property
     def states(self) -> dict[str, np.ndarray]:
-        """The model's other arrays before the update: buffers, frozen parameters, the random key."""
+        """The model's other arrays before the update, such as buffers and frozen parameters."""
         names = self._training.model_state[len(self._training.params) :]
         return {name: self._state[name].copy() for name in names}
 
@@ -151,7 +151,7 @@ class Step:
 
 
 class Run:
-    """Every step that a trainer has taken. `run[t]` opens one; the record grows as training does."""
+    """Every step that a trainer has taken so far. `run[t]` opens one."""
 
     def __init__(self, history: History, present: Callable[[], files.Present]) -> None:
         self._history, self._replayer, self._present = history, Replayer(history), present

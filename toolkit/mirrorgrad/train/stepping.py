@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,10 +17,13 @@ from mirrorgrad.ops.elementwise import cast
 from mirrorgrad.passes.emit import pass_trace
 from mirrorgrad.passes.gradient import gradient
 from mirrorgrad.passes.setup_trainer import Optimizer, trained_params, with_optimizer
-from mirrorgrad.runtime.executors import Choices, in_place
+from mirrorgrad.runtime.executors import in_place
 from mirrorgrad.trace.recorder import scoped
 from mirrorgrad.trace.subroutine import replay
 from mirrorgrad.train.blocks import Block, Contents
+
+if TYPE_CHECKING:
+    from mirrorgrad.train.history import History
 
 #: Before the name of each of the optimizer's arrays, to keep them apart from the model's.
 OPTIMIZER = "optimizer/"
@@ -42,6 +45,7 @@ class Training:
         self.evaluation = evaluation
         #: A copy of the optimizer as it was when traced, if there was an object.
         self.optimizer = optimizer
+        self._step_programs: dict[bool, Program] = {}
         self.params = list(trained_params(program))
         backbone, update = program["backbone"], program["optimizer"]
         held = backbone.params[
@@ -97,9 +101,13 @@ class Training:
         first = len(self.program["backbone"].arguments) - len(self.model_state)
         return gradient(self.program, "backbone_loss", range(first, first + len(self.params)))
 
-    @functools.cached_property
-    def step_program(self) -> Program:
+    def step_program(self, with_norms: bool) -> Program:
         """`train_step(*batch, *state) -> (statistics, *state)`."""
+        if with_norms not in self._step_programs:
+            self._step_programs[with_norms] = self._build_step(with_norms)
+        return self._step_programs[with_norms]
+
+    def _build_step(self, with_norms: bool) -> Program:
         program, count = self.program, len(self.params)
         library, adjoint = Library(program.values()), program["backbone_loss_adjoint"]
         with pass_trace(library) as trace, scoped("statistics"):
@@ -111,7 +119,9 @@ class Training:
             slots = [state[name] for name in self.first_optimizer_state]
             new = replay(program["optimizer"], [*params, *gradients, *slots])
             updates = [after - before for before, after in zip(params, new)]
-            squares = [np.sum(np.square(cast(x, "float64"))) for x in (*gradients, *updates)]
+            measured = [*gradients, *updates] if with_norms else []
+            # In float64, where the square of no finite float32 overflows or vanishes.
+            squares = [np.sum(np.square(cast(x, "float64"))) for x in measured]
             statistics = trace.traced([cast(loss, "float64"), *squares])
         step = trace.builder.finish(
             library.reserve("train_step"),
@@ -126,24 +136,20 @@ class Stepper:
     step that fails or is interrupted has changed nothing."""
 
     def __init__(
-        self,
-        training: Training,
-        batch: Contents,
-        states: Sequence[Block],
-        executor: str,
-        choices: Choices,
+        self, training: Training, batch: Contents, states: Sequence[Block], history: History
     ) -> None:
+        program = training.step_program(history.is_recording)
         self.training, self.batch = training, Block(batch)
         self.inputs = list(self.batch.arrays.values())
-        self.statistics = np.zeros(1 + 2 * len(training.params))
+        self.statistics = np.zeros(program[program.entry].signature.results[0].shape)
         #: `run[i]()` steps from `states[i]` to the other.
         self.run: list[Callable[[], None]] = [
             in_place(
-                training.step_program,
+                program,
                 [*self.inputs, *old.arrays.values()],
                 [self.statistics, *new.arrays.values()],
-                executor,
-                choices,
+                history.executor,
+                history.choices,
             )
             for old, new in (states, states[::-1])
         ]

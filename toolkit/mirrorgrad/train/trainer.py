@@ -38,8 +38,8 @@ class Trainer:
 
     `loss` is a loss object or any function `(predictions, targets) -> scalar`. `seed` decides the
     order of batches and the dropout masks. `executor` is "numba" or "interpreter". `budget` bounds
-    the memory of the record, in bytes. `tune` is the seconds to spend on choosing kernel variants
-    by measurement, for each new shape of batch.
+    the memory of the record, in bytes, and `record=False` keeps only the losses. `tune` is the
+    seconds to spend on choosing kernel variants by measurement, for each new shape of batch.
 
     The model is traced at the first batch, and at each call of `fit`. Changes to its weights, to
     what is frozen, or to the settings of the model, loss or optimizer take effect at the next step.
@@ -57,6 +57,7 @@ class Trainer:
         executor: str = "numba",
         *,
         budget: int = DEFAULT_BUDGET,
+        record: bool = True,
         tune: float = 0,
     ) -> None:
         if not isinstance(model, Module):
@@ -64,7 +65,8 @@ class Trainer:
                 f"the model is a {type(model).__name__}, not an nn.Module",
                 "make an instance of a subclass of mirrorgrad's nn.Module",
             )
-        engine = Engine(_new_history(executor, seed, budget))
+        engine = Engine(_new_history(executor, seed, budget if record else 0))
+        engine.history.is_recording = bool(record)
         self._start(TracedPrograms(engine, model, _check_loss(loss), check_optimizer(optimizer)))
         self._tune = check_range("tune", tune)
 
@@ -317,18 +319,21 @@ class Trainer:
                     [*arrays, *self._engine.state.values()],
                     self._engine.history.choices,
                 )
-                choices.update(tune(training.step_program, args, self._tune, choices))
+                choices.update(tune(self._step_program(training), args, self._tune, choices))
             return Lane(self._engine, training, contents)
         except ShapeError:
             if has_rows:
                 sample_count(batch)  # the likelier mistake, and the plainer message
             raise
 
+    def _step_program(self, training: Training) -> Program:
+        return training.step_program(self._engine.history.is_recording)
+
     def _step_with_arguments(self, *data: Any) -> tuple[Program, list[np.ndarray], Choices]:
         """The next step as a program to run apart: on `x, y`, or else on the latest batch."""
         x, y = (*(data or self._run[-1].batch), None)[:2]
         contents, arrays = self._converted(Batch(as_arrays(x), as_arrays(y)))
-        program = self._programs.training(contents).step_program
+        program = self._step_program(self._programs.training(contents))
         return program, [*arrays, *self._engine.state.values()], self._engine.history.choices
 
 

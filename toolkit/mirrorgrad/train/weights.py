@@ -9,12 +9,12 @@ from mirrorgrad.train.container import PathLike, read_tensors, write_tensors
 
 
 def save_weights(model: Module, path: PathLike) -> None:
-    """Write `model.state_dict()`. In PyTorch: `load_state_dict(safetensors.torch.load_file(path))`."""
+    """Write `model.state_dict()`, for `safetensors.torch.load_file` to read."""
     write_tensors(path, model.state_dict(), {"format": "pt"})
 
 
 def load_weights(model: Module, path: PathLike, strict: bool = True) -> None:
-    """Read a plain safetensors file into the model. If any name or shape is wrong, nothing changes."""
+    """Read a plain safetensors file. If any name or shape is wrong, nothing changes."""
     tensors, _ = read_tensors(path)
     state = {
         name: a.astype(np.float32) if a.dtype == np.float16 else a for name, a in tensors.items()

@@ -20,7 +20,8 @@ _SECONDS_PER_EFFORT = 1 / 45e9
 _SECONDS_PER_BYTE = 1 / 50e9
 _SECONDS_PER_TILE_STEP = 6.6 / 3e9  # twelve fused multiply-adds, two in a cycle
 _SECONDS_PER_TILE = 12e-9
-_SECONDS_PER_PACKED_ROW = {"straight": 1e-9, "transposed": 2.5e-9, "scattered": 8e-9}
+_SECONDS_PER_PACKED_ROW = (1e-9, 2.5e-9, 6e-9)  # in vectors, transposed, and one by one
+_SECONDS_PER_BLAS_COPY = 6e-10
 _SECOND_LEVEL_CACHE = 2**18
 #: Handing work to another thread costs about a microsecond, and its data must change cores.
 WORTH_SHARING = 12e-6
@@ -34,22 +35,19 @@ def product_seconds(product: Product, variant: Variant) -> float:
     count, m, n, k = product[1:5]
     itemsize, panels = np.dtype(product.dtype).itemsize, math.ceil(n / product.width)
     if variant.blas:
-        # It wakes threads of its own, which on a busy machine can take milliseconds.
-        call = 3e-3 if m * n * k > 2**18 else 3e-7
-        steps = m * max(n, 4) * k / (ROWS * product.width)
-        return count * (call + 0.9 * steps * _SECONDS_PER_TILE_STEP)
+        # BLAS copies both operands, which pays only on large ones. It also wakes threads of its
+        # own, which on a busy machine takes milliseconds.
+        call = 5e-3 if m * n * k > 2**18 else 5e-7
+        copying = (m * k + k * n + 2 * m * n) * _SECONDS_PER_BLAS_COPY
+        steps = m * n * k / (ROWS * product.width)
+        return count * (call + copying + 0.9 * steps * _SECONDS_PER_TILE_STEP)
     blocks = math.ceil(m / variant.block)
     tiles = math.ceil(m / ROWS) * panels
     seconds = tiles * (k * _SECONDS_PER_TILE_STEP + math.ceil(k / DEPTH) * _SECONDS_PER_TILE)
     if product.b_column != 1 or variant.always_pack or n < product.width:
-        kind = (
-            "straight"
-            if product.b_column == 1
-            else "transposed"
-            if product.b_step == 1
-            else "scattered"
-        )
-        seconds += blocks * panels * k * _SECONDS_PER_PACKED_ROW[kind]
+        is_straight = product.b_column == 1 and n >= product.width
+        per_row = _SECONDS_PER_PACKED_ROW[0 if is_straight else 1 if product.b_step == 1 else 2]
+        seconds += blocks * panels * k * per_row
     elif abs(product.b_step) * itemsize * min(k, DEPTH) > 2**15:
         seconds *= 1.08  # the panel does not stay in the first-level cache
     if min(variant.block, m) * k * itemsize > _SECOND_LEVEL_CACHE:

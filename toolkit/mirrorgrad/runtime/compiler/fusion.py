@@ -31,9 +31,14 @@ class Group:
     inputs: set[Value] = field(default_factory=set)
 
 
+def _can_share(a: Group, b: Group) -> bool:
+    same_axes = None in (a.reduced, b.reduced) or a.reduced == b.reduced
+    return a.shape == b.shape and same_axes and len(a.nodes) + len(b.nodes) <= _MAX_NODES
+
+
 class _Grouping:
     def __init__(self, nodes: Sequence[Node], lowerings: Mapping[int, Lowering | None]) -> None:
-        self.lowerings = lowerings
+        self.nodes, self.lowerings = {node.id: node for node in nodes}, lowerings
         self.group_of: dict[int, Group] = {}
         self.users: dict[int, list[Node]] = defaultdict(list)
         for node in nodes:
@@ -52,21 +57,26 @@ class _Grouping:
             else:
                 yield self.group_of[user.id], is_direct
 
-    def can_move(self, group: Group, target: Group) -> bool:
+    def can_wait(self, group: Group, later: Group) -> bool:
         """Whether a group can wait until a later one runs, and share its loop."""
-        return (
-            group.shape == target.shape
-            and target.position > group.position
-            and len(group.nodes) + len(target.nodes) <= _MAX_NODES
-            and (None in (group.reduced, target.reduced) or group.reduced == target.reduced)
-            and all(
-                reader is group
-                or reader.position > target.position
-                or (reader is target and direct)
-                for node in group.nodes
-                for reader, direct in self.readers(node)
-            )
+        return _can_share(group, later) and all(
+            reader is group or reader.position > later.position or (reader is later and direct)
+            for node in group.nodes
+            for reader, direct in self.readers(node)
         )
+
+    def can_hurry(self, group: Group, earlier: Group) -> bool:
+        """Whether a group has all that it needs in time to share an earlier one's loop."""
+        sources = [self._stored(value) for value in group.inputs]
+        makers = {self.group_of[source] for source in sources if source in self.group_of}
+        in_time = all(maker is group or maker.position < earlier.position for maker in makers)
+        return _can_share(group, earlier) and in_time
+
+    def _stored(self, value: Value) -> int:
+        """The node whose memory a value is a view of."""
+        while isinstance(self.lowerings.get(value.node), View):
+            value = self.nodes[value.node].args[0]
+        return value.node
 
     def move(self, group: Group, target: Group) -> None:
         target.nodes += group.nodes
@@ -92,11 +102,11 @@ def fuse(
             group.shape = node.types[0].shape
             readers = [reader for reader, _ in grouping.readers(node)]
             first = min(readers, key=lambda reader: reader.position, default=None)
-            if first is not None and grouping.can_move(group, first):
+            if first is not None and grouping.can_wait(group, first):
                 grouping.move(group, first)
 
     for group in _in_order(group_of.values()):  # then loops that touch the same array are joined
-        if group.shape is None:
+        if group.shape is None or group_of[group.nodes[0].id] is not group:
             continue
         shared = [v.node for v in group.inputs if function.type_of(v).shape == group.shape != ()]
         neighbours = {
@@ -108,8 +118,10 @@ def fuse(
         target = min(
             neighbours, key=lambda other: (other.shape != group.shape, other.position), default=None
         )
-        if target is not None and grouping.can_move(group, target):
+        if target is not None and grouping.can_wait(group, target):
             grouping.move(group, target)
+        elif target is not None and grouping.can_hurry(target, group):
+            grouping.move(target, group)
 
     groups = _in_order(group_of.values())
     for group in groups:

@@ -86,7 +86,7 @@ class Product(NamedTuple):
     """A batch of products whose sizes are numbers."""
 
     dtype: str
-    count: int
+    matrices: int
     m: int
     n: int
     k: int
@@ -132,7 +132,7 @@ class Variant(NamedTuple):
             panels,
             self.always_pack,
             address,
-        ], product.count * blocks * panels
+        ], product.matrices * blocks * panels
 
 
 def variants(product: Product) -> list[Variant]:

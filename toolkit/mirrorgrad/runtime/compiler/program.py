@@ -1,4 +1,4 @@
-"""A whole program on kernels: each straight stretch is compiled, and the frame driver joins them."""
+"""A whole program: each straight stretch is compiled, and the frame driver joins them."""
 
 from __future__ import annotations
 
@@ -119,8 +119,12 @@ class CompiledDriver(Driver):
         self, name: str, inputs: Sequence[Any], outputs: Sequence[Any]
     ) -> Callable[[], None] | None:
         function = self._find(name)
-        whole, *others = self._program.parts(function) or [None]
-        if others or not isinstance(whole, Stretch) or whole.results != function.results:
+        parts = self._program.parts(function)
+        if (
+            len(parts) != 1
+            or not isinstance(parts[0], Stretch)
+            or parts[0].results != function.results
+        ):
             return None
         launch = self.plan(name).steps[0][0].pinned(inputs, outputs)
 

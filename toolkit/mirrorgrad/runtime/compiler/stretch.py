@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -121,17 +120,12 @@ class BoundStretch:
                 not variant.blas,
             )
         self.launches.append(BoundLaunch(launch, numbers, extent, work, seconds, repeats, product))
-        if extent and all(
-            self._has_elements(array) for array in launch.arrays[-1:] * launch.is_product
-        ):
+        if extent:
             pointers = [self._pointer(array) for array in launch.arrays]
             self.table.launch(
                 self._addresses[launch.source], pointers, numbers, extent, seconds,
                 shares and seconds > WORTH_SHARING, len(self.launches) - 1,
             )  # fmt: skip
-
-    def _has_elements(self, array: Placed) -> bool:
-        return math.prod(bind_sizes(array.layout.shape, self._sizes)) > 0
 
     def _pointer(self, array: Placed) -> machine.Pointer:
         buffer, offset = array.buffer, array.layout.offset
@@ -154,7 +148,7 @@ class BoundStretch:
                 if isinstance(buffer.constant, Fixed)
                 else buffer.constant
             )
-            self._constants[buffer] = np.require(value, buffer.dtype, "CA")
+            self._constants[buffer] = np.require(value, buffer.dtype, ["C", "A"])
         return machine.Pointer(_ABSOLUTE, self._constants[buffer].ctypes.data + first, *moves)
 
     def _evaluated(self, fixed: Fixed) -> Any:
@@ -181,7 +175,7 @@ class BoundStretch:
         return (ctypes.c_int64 * len(addresses))(*addresses), arena
 
     def __call__(self, *args: Any) -> list[np.ndarray]:
-        inputs = [np.require(arg, requirements="CAE") for arg in args]
+        inputs = [np.require(arg, requirements=["C", "A", "E"]) for arg in args]
         outputs = [np.empty(type_.shape, type_.dtype) for type_ in self._result_types]
         slots, _arena = self._slots([*inputs, *outputs], self.arena_bytes <= _ARENA_KEPT)
         self._launch(slots)

@@ -9,9 +9,11 @@ share its core, all of them rest for a while.
 from __future__ import annotations
 
 import atexit
+import contextlib
 import ctypes
 import functools
 import os
+import sys
 import threading
 import time
 from typing import Any
@@ -88,6 +90,8 @@ class Pool:
         self._alarms = [threading.Event() for _ in range(worker_count())]
         self._rest_until = self._counted_since = 0.0
         self._is_closing = False
+        self._get_core = ctypes.CDLL(None).sched_getcpu if sys.platform == "linux" else lambda: -1
+        self._callers_core = -1
         self._workers = [
             threading.Thread(target=self._work, args=[alarm], name="mirrorgrad", daemon=True)
             for alarm in self._alarms
@@ -110,9 +114,19 @@ class Pool:
         if now > self._counted_since + _SECONDS_OF_REST or now < self._rest_until:
             entries[_NANOSECONDS_LOST], self._counted_since = 0, now
         entries[_ALLOWED] = now > self._rest_until
+        if (core := self._get_core()) != self._callers_core:
+            self._keep_workers_off(core)
         for alarm in self._alarms:
             if entries[_ALLOWED] and not alarm.is_set():
                 alarm.set()
+
+    def _keep_workers_off(self, core: int) -> None:
+        """Linux likes to wake a thread on the core of its waker, where the two would take turns."""
+        self._callers_core = core
+        with contextlib.suppress(OSError):
+            for worker in self._workers:
+                if worker.is_alive() and worker.native_id:
+                    os.sched_setaffinity(worker.native_id, os.sched_getaffinity(0) - {core})
 
     def _close(self) -> None:
         """The workers must be out of compiled code before the interpreter frees it."""

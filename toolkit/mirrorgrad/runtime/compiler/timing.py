@@ -36,7 +36,7 @@ class Stopwatch:
         self._compiled = CompiledProgram(program, program.entry)
 
     def measure(self, choices: Choices, runs: int, until: float) -> list[tuple[BoundLaunch, float]]:
-        """Each launch with its median seconds in one run. Past `until` it settles for fewer runs."""
+        """Each launch with its median seconds. Past `until` it settles for fewer runs."""
         driver = self._compiled.driver(self._sizes, choices)
         driver.call(self._entry, self._arrays)  # compiles, and warms the caches
         samples: list[np.ndarray] = []

@@ -93,14 +93,14 @@ def pack_panel(packed: Code, b: Code, step: Code, across: Code, depth: Code, col
                 packed.shifted(row * width + half).store(
                     b.shifted(row * step + half).load(vectors.type)
                 )
-        with otherwise, depth.like(width).count_up(step=lanes) as half:
+        with otherwise, depth.like(width).count_up(step=lanes) as first:
             starts = [
-                b.shifted((half + lane).at_most(columns - 1) * across) for lane in range(lanes)
+                b.shifted((first + lane).at_most(columns - 1) * across) for lane in range(lanes)
             ]
             with quick_rows.count_up(step=lanes) as row:
                 square = vectors.transposed([x.shifted(row).load(vectors.type) for x in starts])
                 for offset, vector in enumerate(square):
-                    packed.shifted((row + offset) * width + half).store(vector)
+                    packed.shifted((row + offset) * width + first).store(vector)
     with depth.count_up(quick_rows) as row:
         for half in (0, lanes):
             packed.shifted(row * width + half).store(vectors.zero)

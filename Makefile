@@ -1,0 +1,39 @@
+# Each command makes its own virtual environment, the first time and whenever pyproject.toml changes.
+PYTHON ?= python3
+# CI sets this to dev,peers.
+TEST_EXTRAS ?= dev
+
+comma := ,
+TEST_ENV := .venv-$(subst $(comma),-,$(TEST_EXTRAS))
+
+.PHONY: demo lab test lint benchmarks
+
+demo: .venv-notebook/ready
+	.venv-notebook/bin/mirrorgrad demo $(ARGS)
+
+lab: .venv-notebook/ready
+	.venv-notebook/bin/jupyter lab tutorials $(ARGS)
+
+test: $(TEST_ENV)/ready
+	$(TEST_ENV)/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+lint: $(TEST_ENV)/ready node_modules/.package-lock.json
+	$(TEST_ENV)/bin/ruff check
+	$(TEST_ENV)/bin/ruff format --check
+	$(TEST_ENV)/bin/mypy
+	$(TEST_ENV)/bin/lint-imports
+	npm run lint
+
+benchmarks: .venv-dev-peers/ready
+	for name in training_step start_up rewinding checkpointing scaling views; do \
+	    .venv-dev-peers/bin/python benchmarks/$$name.py || exit; \
+	done
+
+# The folder's name lists its extras.
+.venv-%/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/python -m pip install --quiet --editable ".[$(subst -,$(comma),$*)]"
+	touch $@
+
+node_modules/.package-lock.json: package-lock.json
+	npm ci --no-audit --no-fund

@@ -1,0 +1,93 @@
+"""One library training one model in its own process. It takes a turn for each line of input."""
+
+import json
+import resource
+import sys
+import time
+
+import models
+import numpy as np
+
+LOSSES_COMPARED = 12
+
+
+def with_mirrorgrad(name, weights, batches):
+    trainer = models.mirrorgrad_trainer(name)
+    trainer.model.load_state_dict(weights)
+    return trainer.update, batches
+
+
+def with_pytorch(name, weights, batches):
+    import torch
+
+    model = models.build(name, torch.nn, torch.nn.Transformer.generate_square_subsequent_mask(64))
+    model.load_state_dict({key: torch.from_numpy(array) for key, array in weights.items()})
+    optimizer = torch.optim.Adam(model.parameters(), models.LEARNING_RATE, fused=True)
+
+    def step(x, y):
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(model(x).flatten(0, -2), y.flatten())
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return step, [tuple(map(torch.from_numpy, batch)) for batch in batches]
+
+
+def with_jax(name, weights, batches):
+    import jax
+    import jax_models
+    import optax
+
+    forward, optimizer = getattr(jax_models, name), optax.adam(models.LEARNING_RATE)
+    params = jax.device_put(weights)
+    state = params, optimizer.init(params)
+
+    def loss(params, x, y):
+        return optax.softmax_cross_entropy_with_integer_labels(forward(params, x), y).mean()
+
+    def update(state, x, y):
+        value, grads = jax.value_and_grad(loss)(state[0], x, y)
+        changes, moments = optimizer.update(grads, state[1])
+        return (optax.apply_updates(state[0], changes), moments), value
+
+    compiled = jax.jit(update, donate_argnums=0)
+
+    def step(x, y):
+        nonlocal state
+        state, value = compiled(state, x, y)
+        return float(value)
+
+    return step, jax.device_put(batches)
+
+
+def peak_megabytes():
+    try:  # on Linux, ru_maxrss starts from the parent's
+        with open("/proc/self/status") as status:
+            return next(int(line.split()[1]) for line in status if "VmHWM" in line) / 2**10
+    except OSError:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def main(library, name, weights_file, scale):
+    make = {"mirrorgrad": with_mirrorgrad, "pytorch": with_pytorch, "jax": with_jax}[library]
+    step, batches = make(name, dict(np.load(weights_file)), models.data(name, int(scale)))
+    count = 0
+
+    def timed():
+        nonlocal count
+        x, y = batches[count % len(batches)]
+        count, start = count + 1, time.perf_counter()
+        return step(x, y), time.perf_counter() - start
+
+    losses, seconds = zip(*(timed() for _ in range(LOSSES_COMPARED)))
+    print(json.dumps({"losses": losses, "first": seconds[0]}), flush=True)
+    for line in sys.stdin:
+        end, times = time.perf_counter() + float(line), []
+        while time.perf_counter() < end:
+            times.append(timed()[1])
+        print(json.dumps({"times": times, "peak": peak_megabytes()}), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

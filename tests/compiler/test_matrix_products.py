@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import mirrorgrad as mg
+from mirrorgrad.runtime.compiler.products import variants
+from mirrorgrad.runtime.compiler.timing import Stopwatch
+from mirrorgrad.runtime.executors import in_place
+
+FORMS = {
+    "plain": (lambda r, c: (r, c), lambda x: x),
+    "transposed": (lambda r, c: (c, r), lambda x: x.T),
+    "spaced": (lambda r, c: (2 * r, 3 * c), lambda x: x[::2, ::3]),
+    "backwards": (lambda r, c: (r, c), lambda x: x[::-1, ::-1]),
+    "part": (lambda r, c: (r, c + 5), lambda x: x[:, 2:-3]),
+}
+sizes = st.sampled_from([0, 1, 2, 5, 6, 7, 8, 15, 16, 17, 33, 100, 257, 530])
+forms = st.sampled_from(list(FORMS.values()))
+
+
+@settings(max_examples=150)
+@given(sizes, sizes, sizes, forms, forms, st.sampled_from([np.float32, np.float64]))
+def test_every_variant_gives_numpys_product(m, n, k, left, right, dtype):
+    # Small whole numbers make every order of summing exact.
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-4, 5, shape).astype(dtype) for shape in (left[0](m, k), right[0](k, n)))
+    program = mg.trace(lambda a, b: left[1](a) @ right[1](b), a, b)
+    (product,) = [x.product for x, _ in Stopwatch(program, (a, b)).measure({}, 1, 0) if x.product]
+    for variant in variants(product):
+        guarded = np.full(m * n + 64, np.nan, dtype)
+        result = guarded[32:-32].reshape(m, n)
+        in_place(program, [a, b], [result], "numba", {product: variant})()
+        np.testing.assert_array_equal(result, left[1](a) @ right[1](b), str(variant))
+        assert np.isnan(guarded[:32]).all() and np.isnan(guarded[-32:]).all()
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((3, 4, 5), (3, 5, 2)),
+        ((4, 5), (3, 5, 20)),
+        ((2, 1, 3, 4, 5), (4, 1, 5, 2)),
+        ((0, 4, 5), (0, 5, 2)),
+    ],
+)
+def test_stacks_broadcast(left, right):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=left), rng.normal(size=right)
+    np.testing.assert_allclose(mg.jit(np.matmul)(a, b), a @ b, atol=1e-12)
+
+
+def test_nan_and_infinity_stay_in_their_own_row_and_column():
+    a, b = np.ones((7, 9), np.float32), np.ones((9, 19), np.float32)
+    a[6, 2], b[3, 18], b[4, 0] = np.nan, np.inf, -np.inf
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(mg.jit(np.matmul)(a, b), a @ b)
+        np.testing.assert_array_equal(mg.jit(lambda a, b: a @ b.T)(a, b.T.copy()), a @ b)
+
+
+def test_a_transposed_operand_is_not_copied():
+    x = np.ones((40, 30))
+    assert len(mg.profile(mg.trace(lambda x: x.T @ x, x), x).kernels) == 1
+
+
+def test_blas_is_among_the_variants_for_ordinary_operands():
+    x = np.ones((40, 30))
+    ((launch, _),) = Stopwatch(mg.trace(lambda x: x.T @ x, x), [x]).measure({}, 1, 0)
+    assert any(variant.blas for variant in variants(launch.product))
