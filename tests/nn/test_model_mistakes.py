@@ -29,6 +29,7 @@ def attend(**masks):
         (lambda: nn.Linear(2, 2).load_state_dict({}), "missing"),
         (lambda: nn.functional_call(nn.Linear(3, 2), {"w": ROWS}, ROWS), "weight"),
         (lambda: nn.Module()(ROWS), "forward"),
+        (lambda: type("Model", (nn.Module,), {"w": nn.Parameter(1.0)}), "__init__"),
         (lambda: nn.Parameter(LABELS), "float"),
         (lambda: nn.Buffer(0).assign(0.5), "cut short"),
         (lambda: nn.Sequential(nn.ReLU), r"nn.ReLU\(\)"),
@@ -93,6 +94,12 @@ def test_the_message(mistake, message):
     raised.match(message)  # without the quoted line, which holds the pattern itself
 
 
+def test_pytorchs_layers_are_refused_but_its_numbers_are_taken(torch):
+    with pytest.raises(mg.MirrorgradError, match="PyTorch's"):
+        nn.Sequential(torch.nn.ReLU())
+    assert nn.Parameter(torch.ones(2, requires_grad=True)).data.tolist() == [1, 1]
+
+
 def test_a_failed_load_changes_nothing():
     model = nn.BatchNorm1d(2)
     other = {name: value + 1 for name, value in model.state_dict().items()}
@@ -130,6 +137,8 @@ def counts(self, x):
         (changes_data, "read-only"),
         (remembers, "trace"),
         (counts, "nn.Buffer"),
+        (lambda self, x: x.view(-1, 3), "x.reshape"),
+        (lambda self, x: None, "returns nothing"),
         (lambda self, x: x * self.weight + np.random.randn(*x.shape), "F.randn_like"),
         (lambda self, x: mg.checkpoint(lambda: x * self.weight * np.random.rand())(), "np.random"),
         (lambda self, x: nn.Linear(3, 3)(x), "__init__"),

@@ -84,6 +84,23 @@ def test_grad_reaches_parameters_by_every_route():
     np.testing.assert_equal(model.state_dict(), before)
 
 
+def test_second_derivatives_reach_a_parameter_through_its_model():
+    model = nn.Linear(3, 2).double()
+    np.testing.assert_allclose(
+        mg.hessian(lambda _: np.sum(model(X) ** 2))(model.bias), 10 * np.eye(2)
+    )
+    slope = mg.grad(lambda _: np.sum(model(X) ** 2))
+    np.testing.assert_allclose(mg.grad(lambda b: np.sum(slope(b)))(model.bias), [10, 10])
+
+
+def test_a_removed_layer_is_noticed():
+    model = nn.Sequential(nn.Linear(3, 2), nn.Tanh()).double()
+    trainer = trainer_for(model, lr=0)
+    trainer.update(X, Y)
+    delattr(model, "1")
+    assert trainer.update(X, Y) == pytest.approx(F.mse_loss(model[0](X), Y))
+
+
 def test_a_training_loop_by_hand():
     model = nn.Linear(3, 2).double()
     trainer, params = trainer_for(copy.deepcopy(model)), list(model.parameters())

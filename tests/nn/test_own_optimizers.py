@@ -168,6 +168,7 @@ def loses_its_slot(p, g, v):
         (lambda: optim.SGD(0.1, clip_norm=0), "erase"),
         (lambda: optim.Adam(betas=(0.9, 1)), "beta"),
         (lambda: optim.Adam().zero_grad(), "Trainer"),
+        (lambda: optim.Adam().step(), "Trainer"),
         (lambda: optim.StepLR(optim.Adam(), 3), "lr cannot be"),
         (lambda: optim.WarmupLR(0.1, 0), "steps"),
         (lambda: optim.SGD(lambda step: None), "schedule"),
@@ -182,7 +183,8 @@ def loses_its_slot(p, g, v):
 )
 def test_mistakes_are_explained_and_change_nothing(make, message):
     model = Line()
-    with pytest.raises(mg.MirrorgradError, match=message) as raised:
+    with pytest.raises(mg.MirrorgradError) as raised:
         mg.Trainer(model, nn.MSELoss(), make(), executor="interpreter").update(X, Y)
     assert raised.value.origin.file == __file__ and raised.value.fix
+    assert message in raised.value.problem + raised.value.fix
     np.testing.assert_equal(model.state_dict(), Line().state_dict())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
@@ -15,7 +16,7 @@ from mirrorgrad.ir.tree import flatten
 from mirrorgrad.ir.types import as_array
 from mirrorgrad.origin import NOWHERE, origin_of, user_frame
 from mirrorgrad.trace.edits import EDITS, Watched, watch
-from mirrorgrad.trace.recorder import active_trace, current_scope, scoped
+from mirrorgrad.trace.recorder import active_trace, array_or_traced, current_scope, scoped
 from mirrorgrad.trace.tracer import Tracer
 from mirrorgrad.trace.variables import Variable
 
@@ -48,7 +49,7 @@ class Parameter(Variable):
     """
 
     def __init__(self, data: Any, requires_grad: bool = True) -> None:
-        array = as_array(unwrap(data))
+        array = as_array(_untensored(data))
         if not hasattr(data, "dtype"):
             array = array.astype(np.float32)
         if array.dtype.kind != "f":
@@ -76,6 +77,10 @@ class Parameter(Variable):
         """The number of elements, like `size`."""
         return self._array.size
 
+    def detach(self) -> Array:
+        """The same as `data`."""
+        return self.data
+
     def __getattr__(self, name: str) -> Any:
         if name == "grad":
             raise NoStoredGradientError("a parameter does not store a gradient")
@@ -90,7 +95,7 @@ class Buffer(Variable):
     """
 
     def __init__(self, data: Any, *, persistent: bool = True) -> None:
-        array = as_array(unwrap(data))
+        array = as_array(_untensored(data))
         is_plain = array.dtype.kind == "f" and not hasattr(data, "dtype")
         super().__init__(array.astype(np.float32) if is_plain else array)
         self.persistent = persistent
@@ -112,6 +117,15 @@ class Module(Watched):
     #: Goes up when an attribute changes, so that `jit` knows to trace again.
     _revision = 0
     _is_switching = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name, value in vars(cls).items():
+            if isinstance(value, Variable | Module):
+                raise StructureError(
+                    f"{name} belongs to the class {cls.__name__}, so it would never be trained",
+                    f"set self.{name} in __init__",
+                )
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = super().__new__(cls)
@@ -155,6 +169,11 @@ class Module(Watched):
         }
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if _is_torch(value) and (callable(value) or getattr(value, "requires_grad", False)):
+            raise DTypeError(
+                f"this {type(value).__name__} is PyTorch's",
+                "take layers and Parameter from mirrorgrad.nn, not from torch.nn",
+            )
         held = vars(self).get(name)
         if isinstance(held, Variable) and not isinstance(value, Variable | Module | None):
             held.assign(value)  # it stays the same parameter or buffer, with new contents
@@ -191,7 +210,9 @@ class Module(Watched):
     def _members(self) -> Iterator[tuple[str, Any]]:
         """Its own variables and modules, also those in plain lists, tuples and dicts."""
         for name, value in vars(self).items():
-            leaves, tree = flatten(value)
+            if isinstance(value, set) and any(isinstance(v, Variable | Module) for v in value):
+                raise StructureError(f"{name} is a set, which has no order", "use a list")
+            leaves, tree = flatten(list(value) if isinstance(value, deque) else value)
             for path, leaf in zip(tree.paths(), leaves):
                 if isinstance(leaf, Variable | Module):
                     yield ".".join([name, *map(str, path)]), leaf
@@ -264,7 +285,7 @@ class Module(Watched):
                 f"{unknown}",
                 "build the model as it was when saved, or pass strict=False to take what fits",
             )
-        arrays = {name: _from_tensor(state[name]) for name in own if name in state}
+        arrays = {name: array_or_traced(_untensored(state[name])) for name in own if name in state}
         for name, array in arrays.items():
             own[name].check_fits(array, f"the saved {name}")
         for name, array in arrays.items():
@@ -358,5 +379,9 @@ def float_dtype(dtype: Any) -> np.dtype:
     raise DTypeError(f"a model cannot be {dtype!r}", "use np.float32 or np.float64")
 
 
-def _from_tensor(value: Array) -> np.ndarray:
-    return as_array(value.detach().cpu() if hasattr(value, "detach") else unwrap(value))
+def _is_torch(value: Any) -> bool:
+    return any(kind.__module__.partition(".")[0] == "torch" for kind in type(value).__mro__)
+
+
+def _untensored(value: Any) -> Array:
+    return value.detach().cpu() if _is_torch(value) else unwrap(value)

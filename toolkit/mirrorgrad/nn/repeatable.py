@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from mirrorgrad.errors import UnsupportedError
+from mirrorgrad.errors import StructureError, UnsupportedError
 from mirrorgrad.ir.library import Library
 from mirrorgrad.ir.op import CONST
 from mirrorgrad.nn.module import Module, Parameter
@@ -30,6 +30,11 @@ def trace_repeatable(
         trace.variables_are_inputs = True
         body = trace_body(trace, model, inputs, follow_values=False, names=names)
         _refuse_changed_parameters(model, body)
+        if not body.results:
+            raise StructureError(
+                f"the forward method of {type(model).__name__} returns nothing",
+                "return the predictions",
+            ).at(definition_of(model))
         numbers.append(_plain_numbers(model))
         steps.append(_steps(body))
         if attempt and numbers[-1] == numbers[-2] and steps[-1] == steps[-2]:

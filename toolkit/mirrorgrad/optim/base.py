@@ -21,6 +21,8 @@ from mirrorgrad.trace.tracer import Tracer
 #: A number, or a function from the count of steps taken so far to a number.
 LearningRate: TypeAlias = float | Callable[[Array], Array]
 
+_USE_TRAINER = "mg.Trainer(model, loss, optimizer).update(x, y) does zero_grad, backward and step"
+
 
 def check_range(name: str, value: Any, below: float = math.inf) -> float:
     if not isinstance(value, int | float | np.number) or not 0 <= value < below:
@@ -109,10 +111,7 @@ class Optimizer(Watched):
         )
 
     def zero_grad(self) -> NoReturn:
-        raise UnsupportedError(
-            "there are no stored gradients to reset",
-            "mg.Trainer(model, loss, optimizer).update(x, y) does zero_grad, backward and step",
-        )
+        raise UnsupportedError("there are no stored gradients to reset", _USE_TRAINER)
 
     def initial_state(self, params: Mapping[str, TensorType]) -> dict[str, np.ndarray]:
         """The count of steps, any other scalars, and then each slot for every parameter."""
@@ -124,9 +123,12 @@ class Optimizer(Watched):
         return state
 
     def step(
-        self, params: Sequence[Array], gradients: Sequence[Array], state: Sequence[Array]
-    ) -> tuple[list[Array], list[Array]]:
+        self, params: Sequence[Array] = (), gradients: Sequence[Array] = (),
+        state: Sequence[Array] = (),
+    ) -> tuple[list[Array], list[Array]]:  # fmt: skip
         """From parameters, gradients and state to the new parameters and the new state."""
+        if not len(params):
+            raise ArgumentError("an optimizer holds no parameters of its own to step", _USE_TRAINER)
         count, first_slot = len(params), 1 + len(self._initial_scalars())
         lr = None if self.lr is None else adaptable(self._rate_at(state[0]))
         step = state[0] + 1

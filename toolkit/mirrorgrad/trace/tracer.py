@@ -24,6 +24,13 @@ if TYPE_CHECKING:
     from mirrorgrad.trace.recorder import Trace
 
 
+_FOR_PYTORCHS = {
+    "view": "x.reshape(...)", "permute": "x.transpose(...)", "t": "x.T", "unsqueeze": "x[:, None]",
+    "masked_fill": "np.where(mask, value, x)", "detach": "mg.stop_gradient(x)",
+    "contiguous": "x alone", "pow": "x ** n", "exp": "np.exp(x)", "softmax": "F.softmax(x, axis)",
+}  # fmt: skip
+
+
 class MissingMethodError(UnsupportedError, AttributeError):
     """An ndarray method that traced values do not have."""
 
@@ -160,6 +167,8 @@ class Tracer(Traced):
         return math.prod(self.type.shape)
 
     # NumPy's protocols
+
+    __pandas_priority__ = 5000  # above a DataFrame's, so that pandas leaves `y - traced` to us
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if "out" in kwargs and isinstance(kwargs["out"][0], np.ndarray):
@@ -299,6 +308,11 @@ class Tracer(Traced):
         return repr(self) if example is None else format(example[()], spec)
 
     def __getattr__(self, name: str) -> NoReturn:
+        if name in _FOR_PYTORCHS:
+            raise MissingMethodError(
+                f"a traced value has NumPy's methods, not PyTorch's .{name}",
+                f"write {_FOR_PYTORCHS[name]}",
+            )
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"a traced array, like a NumPy array, has no attribute {name!r}")
         raise MissingMethodError(

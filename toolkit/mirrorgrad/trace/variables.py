@@ -206,12 +206,18 @@ class Variable(Holder, NDArrayOperatorsMixin):
 
 
 @contextmanager
-def standing_in(arguments: Any, stand_ins: Any) -> Iterator[None]:
+def standing_in(arguments: Any, stand_ins: Any) -> Iterator[Any]:
     """A parameter that is being differentiated as an argument is also that argument wherever the
-    function reaches it through its model. Otherwise its gradient would be zero, in silence."""
-    trace = active_trace()
+    function reaches it through its model. Otherwise its gradient would be zero, in silence.
+
+    Yields the stand-ins, with each such parameter as itself, so that derivatives nest.
+    """
+    trace, (given, tree), seen = active_trace(), flatten(stand_ins), set()
     with ExitStack() as stack:
-        for leaf, stand_in in zip(flatten(arguments)[0], flatten(stand_ins)[0]):
-            if trace and isinstance(leaf, Variable) and hasattr(type(leaf), "requires_grad"):
-                stack.enter_context(leaf.replaced(trace, stand_in))
-        yield
+        for at, leaf in enumerate(flatten(arguments)[0]):
+            is_parameter = isinstance(leaf, Variable) and hasattr(type(leaf), "requires_grad")
+            if trace and is_parameter and id(leaf) not in seen:
+                stack.enter_context(leaf.replaced(trace, given[at]))
+                given[at] = leaf
+                seen.add(id(leaf))
+        yield tree.build(given) if seen else stand_ins

@@ -91,8 +91,8 @@ def _trace_for(
                 raise not_a_float(name, leaf.dtype)
 
     def call(*stand_ins: Any) -> Any:
-        given = dict(zip(chosen, stand_ins))
-        with standing_in([args[at] for at in chosen], stand_ins):
+        with standing_in([args[at] for at in chosen], stand_ins) as passed:
+            given = dict(zip(chosen, passed))
             return f(*(given.get(at, arg) for at, arg in enumerate(args)), **kwargs)
 
     operands = data_leaves(values)
