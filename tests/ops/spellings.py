@@ -113,7 +113,8 @@ x[:, C > 0]; x[x.shape[0] - 1]; x[: x.shape[0] // 2]; x[x.shape[0] // 2 :]; u[u.
 np.take(x, [0, 5]); x.take(i, axis=1); np.take_along_axis(x, i[:, None], axis=1); np.sort(x)
 np.sort(x, axis=0); np.sort(x, None); np.argsort(u); x[u.argsort()[::-1]]; np.sort(u)[-2:]
 # Creation and sizes
-np.zeros_like(x); np.ones_like(x, dtype=int); np.full_like(x, 2.5); np.full_like(x, s)
+np.zeros_like(x, order="C"); np.zeros_like(x)
+np.ones_like(x, dtype=int); np.full_like(x, 2.5); np.full_like(x, s)
 np.zeros_like(x, shape=(x.shape[0], 2)); np.zeros(2, like=x); np.ones(x.shape[0], like=x)
 np.full(x.shape, 2.0, like=x); np.eye(x.shape[0], like=x); np.eye(4, x.shape[0], 1, like=x)
 np.identity(x.shape[0], like=x); np.arange(1, x.shape[0], 2, like=x); np.linspace(s, u, 4)
@@ -149,7 +150,8 @@ E + v; E.sum(); E.sum(0); E.prod(0); E.max(1); E.mean(1); E @ W; E.T @ E; E.cums
 np.concatenate([E, x]); E.reshape(-1, 2); E[::-1]; E[:, [0]]; np.sort(E, 0); np.exp(E); x[3:]
 np.roll(E, 1, 0); np.pad(E, 1); E.any(); E.all(); np.diff(E, axis=0); np.einsum("ij,ik", E, E)
 # Promotion
-f + 1; 2.5 * f; f + x; f * s; f * z; f * a; f / m; f ** a; a ** f; f * (a * c + 1); f * np.sin(a)
+f + 1; 2.5 * f; f + x; f * s; f * z; f * a; f / m; abs(f) ** a; a ** f; f * (a * c + 1)
+f * np.sin(a)
 f + k; f * b; f @ W; f @ f.T; f.mean(); f.var(0); f.sum(dtype="float64"); np.maximum(f, 0)
 np.where(b, f, 0); np.where(b, f, a); np.where(b, 1.0, 0); np.clip(f, 0, a); f * np.float32(2)
 np.concatenate([f, x]); np.concatenate([f, k]); np.append(f, 1.0); np.dot(a, f); f.round(1)

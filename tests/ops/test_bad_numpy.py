@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy import special
 
 import mirrorgrad as mg
 
@@ -53,6 +54,8 @@ WHILE_TRACING = [
     (lambda x: np.linalg.svd(x), NotImplementedError, "np.linalg.svd"),
     (lambda x: np.fft.fft(x), NotImplementedError, "np.fft.fft"),
     (lambda x: np.spacing(x), NotImplementedError, "np.spacing"),
+    (lambda x: special.gammaln(x), NotImplementedError, "gammaln is not"),
+    (lambda x: np.linspace(0, x, -1), ValueError, "number of points"),
     (lambda x: np.maximum.accumulate(x), NotImplementedError, "np.maximum.accumulate"),
     (lambda x: x.view(np.int64), NotImplementedError, ".view"),
     (lambda x: np.sum(x, where=x > 0), NotImplementedError, "where"),

@@ -4,6 +4,7 @@ import ast
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
@@ -51,6 +52,12 @@ def _derivative_case(expression):
 @pytest.mark.parametrize("expression", list(filter(_derivative_case, ANY_SIZE + FIXED_SIZE)))
 def test_derivatives_match_differences(expression):
     check_derivatives(*_derivative_case(expression), np.random.default_rng(0))
+
+
+def test_pandas_data_on_either_side_of_an_operator():
+    frame, series = pd.DataFrame([[1.0, 2.0], [3.0, 4.0]]), pd.Series([5.0, 7.0])
+    gradient = mg.grad(lambda w: np.sum((series - w) ** 2) + np.sum(frame * w) + w @ series)
+    assert gradient(np.ones(2)).tolist() == [-8 + 4 + 5, -12 + 6 + 7]
 
 
 def _symbolic(f, names):

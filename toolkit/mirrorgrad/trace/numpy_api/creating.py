@@ -13,6 +13,7 @@ from mirrorgrad.ir.recording import Array
 from mirrorgrad.ops.creation import arange
 from mirrorgrad.ops.elementwise import cast
 from mirrorgrad.ops.shapes import stretched
+from mirrorgrad.ops.typing_rules import require
 from mirrorgrad.trace.dispatch import SPELLINGS, spells
 from mirrorgrad.trace.recorder import contains_traced, traced
 
@@ -26,7 +27,9 @@ def _full(shape: Any, fill_value: Array, dtype: Any = None, order: str = "C") ->
 
 
 @spells(np.full_like)
-def _full_like(a: Array, fill_value: Array, dtype: Any = None, *, shape: Any = None) -> Array:
+def _full_like(
+    a: Array, fill_value: Array, dtype: Any = None, order: str = "K", *, shape: Any = None
+) -> Array:
     return _full(a.shape if shape is None else shape, fill_value, dtype or a.dtype)
 
 
@@ -35,7 +38,9 @@ def _filled(number: int) -> Callable[..., Array]:
 
 
 def _filled_like(number: int) -> Callable[..., Array]:
-    return lambda a, dtype=None, *, shape=None: _full_like(a, number, dtype, shape=shape)
+    return lambda a, dtype=None, order=None, *, shape=None: _full_like(
+        a, number, dtype, shape=shape
+    )
 
 
 SPELLINGS.update(
@@ -79,6 +84,7 @@ def _eye(N: Any, M: Any = None, k: int = 0, dtype: Any = None, order: str = "C")
 
 @spells(np.linspace)
 def _linspace(start: Array, stop: Array, num: int = 50, endpoint: bool = True) -> Array:
+    require(num >= 0, f"the number of points is {num}", "ask for 0 or more")
     span = np.subtract(stop, start)
     fractions = np.linspace(0, 1, num, endpoint).astype(np.result_type(span.dtype, 1.0))
     return start + np.multiply.outer(fractions, span)

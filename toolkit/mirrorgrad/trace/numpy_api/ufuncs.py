@@ -76,7 +76,8 @@ def _call_ufunc(ufunc: np.ufunc, method: str, *inputs: Array, **kwargs: Any) -> 
     if (ufunc, method) == (np.subtract, "at"):
         return add_at(inputs[0], inputs[1], np.negative(traced(inputs[2])))
     if function is None or method not in ("__call__", "outer"):
-        raise not_covered(f"np.{ufunc.__name__}{'' if method == '__call__' else f'.{method}'}")
+        name = f"np.{ufunc.__name__}" if hasattr(np, ufunc.__name__) else ufunc.__name__
+        raise not_covered(name if method == "__call__" else f"{name}.{method}")
     if method == "outer":
         left, right = map(traced, inputs)
         inputs = left[(..., *[None] * right.ndim)], right

@@ -11,6 +11,7 @@ import mirrorgrad as mg
 from mirrorgrad.ir.types import bind_sizes
 from mirrorgrad.ops import BUILT_IN
 from mirrorgrad.ops.base import TensorOp
+from mirrorgrad.ops.elementwise import Elementwise
 from mirrorgrad.ops.samples import Sample
 from ops.op_checks import (
     assert_same,
@@ -176,6 +177,18 @@ def test_numba_agrees_with_the_interpreter(case, dtype):
             [rng.choice(pool, x.shape).astype(dtype) if is_float(x) else x for x in operands]
         )
     for given in rounds:
+        compiled = mg.run(program, upstream, given, executor="numba")
+        assert_same(compiled, mg.run(program, upstream, given), dtype)
+
+
+@cases(lambda case: isinstance(case.op, Elementwise) and case.op.name != "astype")
+@both_floats
+def test_the_executors_agree_on_huge_and_tiny_numbers(case, dtype):
+    program, rng = symbolic_program(case, dtype), case.rng()
+    upstream, operands = case.arguments(dtype)
+    pool = np.outer([1, -1], [1e-30, 1e-8, 0.5, 30, 100, 800, 1e10, 1e30]).ravel()
+    for _ in range(6):
+        given = [rng.choice(pool, x.shape).astype(dtype) if is_float(x) else x for x in operands]
         compiled = mg.run(program, upstream, given, executor="numba")
         assert_same(compiled, mg.run(program, upstream, given), dtype)
 
