@@ -24,11 +24,13 @@ PURE = (
 )
 EVERYTHING = (*PURE, "ref", "ref")
 
-# A name begins with its kind: s for a scalar, v for a vector, r for a reference to a scalar.
+# A name begins with its kind: s for a scalar, v for a vector, r for a reference to a scalar,
+# and p for poison: a scalar with an infinite slope, which is passed about but never matters.
 FORMULAS = {
     "s": ["np.sin({s})", "np.sin({s} * {s})", "{s} + {s}", "{s} * 1.0 - 0.3", "np.mean({v} * {v})",
           "{s} / (2.0 + np.cos({s}))", "np.sin({v} @ {v})", "0.7", "{v}[0] * np.cos({s})"],
     "v": ["np.sin({v} * {s})", "{v} + {s}", "np.cos({v}) * {v}", "{v} - {v}[::-1] * 0.5", "-{v}"],
+    "p": ["np.sqrt(0.0 * {s})", "np.sqrt({p} * {s} * 0.0)"],
 }  # fmt: skip
 
 
@@ -49,7 +51,9 @@ class Writer:
         return [self.random.choices(o, [1 + at**2 for at in range(len(o))])[0] for o in options]
 
     def shapes(self, least=1):
-        return self.random.choices("sv", k=self.random.randint(least, 2))
+        return self.random.choices("sv", k=self.random.randint(least, 2)) + ["p"] * (
+            self.random.random() < 0.4
+        )
 
     def formula(self, scope, kind):
         first, *rest = self.random.choice(FORMULAS[kind]).split("{")
@@ -157,10 +161,13 @@ def source(seed, kinds):
     """The text of `f(s, v, n)`: a scalar, from a scalar, a vector and a number of steps."""
     writer = Writer(seed, kinds)
     writer.say(0, "def f(s, v, n):")
-    scope = writer.block(1, ["s", "v"], writer.random.randint(2, 8 if kinds == STRAIGHT else 4))
+    writer.say(1, "p = np.sqrt(0.0 * s)")
+    scope = writer.block(
+        1, ["s", "v", "p"], writer.random.randint(2, 8 if kinds == STRAIGHT else 4)
+    )
     terms = {"s": "np.sin({})", "v": "np.sum(np.sin({}) * v)", "r": "{}.read()"}
-    kept = [name for name in scope[2:] if name == scope[-1] or writer.random.random() < 0.75]
-    writer.say(1, "return 0.1 * s + " + " + ".join(terms[name[0]].format(name) for name in kept))
+    kept = [name for name in scope[1:] if name[0] != "p" and writer.random.random() < 0.8]
+    writer.say(1, "return " + " + ".join(["0.1 * s", *(terms[n[0]].format(n) for n in kept)]))
     return "\n".join(writer.lines)
 
 
@@ -205,8 +212,11 @@ TRACED = SimpleNamespace(
 class Case:
     """One program, its arguments, and what plain Python says of it."""
 
-    def __init__(self, seed, kinds):
+    def __init__(self, seed, kinds, order=1):
         self.text = source(seed, kinds)
+        if order > 1 and "checkpoint" in self.text:
+            # A checkpoint saves even unused arguments, and all that is saved gets an adjoint.
+            self.text = self.text.replace("np.sqrt", "np.sin")
         self.f, self.plain = self._built(TRACED), self._built(PLAIN)
         rng = np.random.default_rng(seed)
         self.point, self.direction = rng.uniform(-1, 1, (2, 4))

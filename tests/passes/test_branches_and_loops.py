@@ -123,6 +123,7 @@ def never_read(x):
         lambda x: mg.while_loop(lambda c: c[0] < 1, lambda c: (c[0] + 1, np.sqrt(c[0])), (x, x))[0],
         overwritten,
         never_read,
+        lambda x: mg.function(lambda cell, unused: cell.read())(mg.ref(x), np.sqrt(x)),
     ],
 )
 def test_what_is_unused_sends_back_no_nan(f, mode):

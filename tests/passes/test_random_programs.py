@@ -16,8 +16,8 @@ FAMILIES = pytest.mark.parametrize("kinds", [PURE, EVERYTHING], ids=["pure", "ev
 seeds = st.integers(0, 2**32)
 
 
-def case_of(seed, kinds):
-    case = Case(seed, kinds)
+def case_of(seed, kinds, order=1):
+    case = Case(seed, kinds, order)
     note(case.text)
     return case, passes.verify(mg.trace(case.f, *case.args))
 
@@ -63,7 +63,7 @@ def derivative(mode, f, case):
 
 
 def check_second_order(seed, kinds):
-    case, _ = case_of(seed, kinds)
+    case, _ = case_of(seed, kinds, order=2)
     slope, curvature = case.gradient(case.point) @ case.direction, case.curvature() @ case.direction
     for inner in [*MODES, "forward"]:
         first = derivative(inner, case.f, case)
@@ -74,7 +74,7 @@ def check_second_order(seed, kinds):
 
 
 def check_third_order(seed, kinds):
-    case, _ = case_of(seed, kinds)
+    case, _ = case_of(seed, kinds, order=3)
     modes = np.random.default_rng(seed).choice([*MODES, "forward"], 3).tolist()
     second = derivative(modes[1], derivative(modes[0], case.f, case), case)
     program = mg.trace(second, *case.args)

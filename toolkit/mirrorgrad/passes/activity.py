@@ -40,6 +40,10 @@ def differentiable(types: Iterable[Type]) -> Positions:
     return tuple(at for at, type_ in enumerate(types) if is_differentiable(type_))
 
 
+def _stateful(types: Iterable[Type]) -> int:
+    return _mask(at for at, type_ in enumerate(types) if is_stateful(type_))
+
+
 def _through_loop(step: Sequence[int], carries: int) -> list[int]:
     """What each result of a loop depends on, given what it depends on in one step."""
     masks = [mask | (1 << at if at < carries else 0) for at, mask in enumerate(step)]
@@ -48,20 +52,21 @@ def _through_loop(step: Sequence[int], carries: int) -> list[int]:
     return masks
 
 
-def _sources(library: Library, node: Node) -> Sequence[int]:
-    """For each result of a node, the arguments whose derivative can reach it."""
+def _flow(library: Library, node: Node) -> Sequence[int]:
+    """For each result of a node, the arguments whose derivative can reach it. One more mask
+    follows these: the arguments that the node may put in a cell."""
     op, attrs, everything = node.op, node.attrs, (1 << len(node.args)) - 1
     if isinstance(op, TensorOp):
-        return [_mask(at for at in range(len(node.args)) if op.passes_gradient(at))]
-    if node.effect or not node.callees or not getattr(op, "calls", False):
-        return [everything] * len(node.types)
+        return [_mask(at for at in range(len(node.args)) if op.passes_gradient(at)), 0]
+    if not node.callees or not getattr(op, "calls", False):
+        return [everything] * (len(node.types) + 1)
     if op is control.cond:
         branches = _summary(library, attrs["if_true"]), _summary(library, attrs["if_false"])
         return [(true | false) << 1 for true, false in zip(*branches)]
     if op in (control.scan, control.while_loop):
-        return _through_loop(
-            _summary(library, attrs["body"]), attrs.get("carries", len(node.types))
-        )
+        *step, stored = _summary(library, attrs["body"])
+        stored |= _summary(library, attrs["test"])[-1] if op is control.while_loop else 0
+        return _through_loop([*step, stored], attrs.get("carries", len(node.types)))
     ruled = (1 << attrs.get("explicit", 0)) - 1  # a custom rule may say anything
     return [mask | ruled for mask in _summary(library, attrs["callee"])]
 
@@ -72,19 +77,20 @@ def _summarise(library: Library, function: Function) -> tuple[int, ...]:
     for node in function.nodes:
         if node.args:
             incoming = [masks.get(arg, 0) for arg in node.args]
-            in_cells |= reduce(or_, incoming) if node.effect else 0
-            for result, type_, sources in zip(node.results, node.types, _sources(library, node)):
+            *sources, stored = _flow(library, node)
+            in_cells |= _union(incoming, stored) if node.effect else 0
+            for result, type_, mask in zip(node.results, node.types, sources):
                 if is_differentiable(type_):
-                    masks[result] = in_cells if node.effect else _union(incoming, sources)
-    return tuple(masks.get(result, 0) for result in function.results)
+                    masks[result] = _union(incoming, mask) | (in_cells if node.effect else 0)
+    return *(masks.get(result, 0) for result in function.results), in_cells
 
 
 def _summary(library: Library, name: str) -> tuple[int, ...]:
-    """For each result of a function, the parameters whose derivative can reach it."""
+    """As `_flow`, for a function's parameters."""
     if ("flow", name) not in library.memo:
         found = reachable([library[name]], library.__getitem__)
         fresh = [f for f in reversed(found) if ("flow", f.name) not in library.memo]
-        library.memo.update({("flow", f.name): (0,) * len(f.results) for f in fresh})
+        library.memo.update({("flow", f.name): (0,) * (len(f.results) + 1) for f in fresh})
         changed = True
         while changed:  # recursion: start from nothing, and widen until it holds
             changed = False
@@ -117,18 +123,20 @@ def active_values(
     for node in function.nodes:
         incoming = _mask(at for at, arg in enumerate(node.args) if arg in varied)
         if incoming or node.effect or any(map(is_stateful, node.types)):
-            sources = _sources(library, node)
-            steps.append((node, sources))
+            *sources, stored = _flow(library, node)
+            steps.append((node, sources, stored))
             for result, type_, mask in zip(node.results, node.types, sources):
                 moves = mask & incoming or node.effect or is_stateful(type_)
                 if moves and is_differentiable(type_):
                     varied.add(result)
     useful = {function.results[at] for at in live}
     private, awaited = _private_cells(function), set()
-    for node, sources in reversed(steps):
+    for node, sources, stored in reversed(steps):
         useful.update(r for r, type_ in zip(node.results, node.types) if is_stateful(type_))
         outgoing = _mask(at for at, r in enumerate(node.results) if r in useful and r in varied)
-        needed = -1 if node.effect else _union(sources, outgoing)
+        needed = _union(sources, outgoing)
+        if node.effect:
+            needed |= stored | _stateful(function.types_of(node.args))
         if node.op is ref_read and outgoing:
             awaited.add(node.args[0])
         elif node.op is ref_create or node.op is ref_write:
@@ -155,11 +163,16 @@ def loop_positions(
     library: Library, node: Node, wanted: Positions, live: Positions
 ) -> tuple[Positions, Positions]:
     """`wanted` and `live` for a loop's body. They agree on the carry, which goes round."""
-    count, sources = node.attrs.get("carries", len(node.types)), _sources(library, node)
-    carried = differentiable(node.types[:count])
-    if not node.effect:
-        useful = _union(sources, _mask(live))
-        carried = tuple(at for at in carried if sources[at] & _mask(wanted) and useful >> at & 1)
+    count = node.attrs.get("carries", len(node.types))
+    *sources, stored = _flow(library, node)
+    useful = _union(sources, _mask(live))
+    if node.effect:
+        useful |= stored | _stateful(node.types[:count])
+    carried = tuple(
+        at
+        for at in differentiable(node.types[:count])
+        if useful >> at & 1 and (node.effect or sources[at] & _mask(wanted))
+    )
     return (
         carried + tuple(at for at in wanted if at >= count),
         carried + tuple(at for at in live if at >= count),

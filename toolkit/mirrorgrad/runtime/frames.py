@@ -19,6 +19,7 @@ from mirrorgrad.ir.op import CONST, PARAM
 from mirrorgrad.ir.recording import computing
 from mirrorgrad.ir.types import bind_sizes, mentions_sizes
 from mirrorgrad.ops.base import TensorOp
+from mirrorgrad.ops.control import scan, while_loop
 from mirrorgrad.ops.references import apply
 from mirrorgrad.ops.structural import StructuralOp
 
@@ -117,7 +118,11 @@ def _frame(plan: _Plan, slots: list[Any]) -> Generator[Any, Any, Any]:
             if calls:
                 if node is plan.tail:
                     return _TailCall(*next(values))
-                values = yield from values
+                if node.op is scan or node.op is while_loop:
+                    values = yield from values
+                else:  # just one call: dropping its generator makes a deep recursion much smaller
+                    values = next(values)
+                    values = yield values
         except MirrorgradError as error:
             raise (error.at(node.origin, node.op.name) if node else error) from None
         for at, value in zip(results, values):

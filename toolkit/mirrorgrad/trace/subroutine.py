@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,7 +45,7 @@ def is_data(leaf: Any) -> bool:
     return isinstance(leaf, kinds) or (hasattr(leaf, "__array__") and not isinstance(leaf, type))
 
 
-def fixed_key(leaf: Any) -> Hashable:
+def fixed_key(leaf: Any) -> tuple[Any, ...]:
     """Tells apart things that are fixed into a trace. Whoever keeps a key must keep the leaf too.
 
     `model.method` and `partial(f, 2)` make a new object each time, but mean the same function.
@@ -60,7 +60,7 @@ def fixed_key(leaf: Any) -> Hashable:
     try:
         return type(leaf), hash(leaf), leaf
     except TypeError:
-        return id(leaf)
+        return type(leaf), id(leaf)
 
 
 def function_name(function: Callable[..., Any]) -> str:
