@@ -58,6 +58,30 @@ def test_nan_and_infinity_stay_in_their_own_row_and_column():
         np.testing.assert_array_equal(mg.jit(lambda a, b: a @ b.T)(a, b.T.copy()), a @ b)
 
 
+@settings(max_examples=30)
+@given(
+    st.integers(3, 30),
+    st.integers(1, 3),
+    st.integers(1, 2),
+    st.sampled_from([1, 2]),
+    st.sampled_from([1, 15]),
+)
+def test_a_convolution_reads_its_windows_in_place(width, size, stride, groups, channels):
+    def f(w, x):
+        maps = mg.nn.functional.conv2d(x, w, stride=stride, groups=groups)
+        return np.sum(maps * maps), maps
+
+    rng = np.random.default_rng(0)
+    x = rng.integers(-2, 3, (3, 2 * channels, 19, width)).astype(np.float32)
+    w = rng.integers(-1, 2, (8, 2 * channels // groups, 5, size)).astype(np.float32)
+    np.testing.assert_equal(mg.jit(mg.grad(f, has_aux=True))(w, x), mg.grad(f, has_aux=True)(w, x))
+
+
+def test_a_convolution_makes_no_copy_of_its_windows():
+    x, w = np.ones((2, 3, 12, 12)), np.ones((4, 3, 3, 3))
+    assert len(mg.profile(mg.trace(mg.nn.functional.conv2d, x, w), x, w).kernels) == 1
+
+
 def test_a_transposed_operand_is_not_copied():
     x = np.ones((40, 30))
     assert len(mg.profile(mg.trace(lambda x: x.T @ x, x), x).kernels) == 1

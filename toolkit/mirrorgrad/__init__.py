@@ -6,7 +6,7 @@
 
 from mirrorgrad import nn, optim, passes
 from mirrorgrad.debug.profiling import profile
-from mirrorgrad.display import draw, explain, explore
+from mirrorgrad.display import draw, explain, explore, show_passes
 from mirrorgrad.errors import MirrorgradError
 from mirrorgrad.interop.relax import from_relax
 from mirrorgrad.ir.function import Function
@@ -45,5 +45,5 @@ __all__ = [
     "explain", "explore", "from_relax", "function", "gather_nd", "grad", "hessian", "jacobian",
     "jit", "jvp", "load_weights", "logsumexp", "nn", "one_hot", "optim", "parse", "passes",
     "profile", "ref", "reshape_like", "rsqrt", "run", "save_weights", "scan", "scatter_add", "seed",
-    "shape_of", "stop_gradient", "trace", "value_and_grad", "vjp", "while_loop",
+    "shape_of", "show_passes", "stop_gradient", "trace", "value_and_grad", "vjp", "while_loop",
 ]  # fmt: skip

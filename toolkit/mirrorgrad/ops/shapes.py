@@ -29,7 +29,7 @@ def _reshape_type(x: TensorType, shape: Shape) -> TensorType:
     return TensorType(shape, x.dtype)
 
 
-def _reshape_layout(old: Layout, shape: Shape) -> Layout | None:
+def reshape_layout(old: Layout, shape: Shape) -> Layout | None:
     """No copy is needed if each run of evenly spaced elements is only cut into new axes."""
     if old.is_contiguous:
         return Layout.contiguous(shape, old.offset)
@@ -52,7 +52,7 @@ def _reshape_layout(old: Layout, shape: Shape) -> Layout | None:
 reshape = TensorOp(
     "reshape", _reshape_type, lambda x, shape: x.reshape(shape),
     rules=[lambda g, out, x, shape: reshaped(g, x.shape)],
-    lowering=View(_reshape_layout), linear="jointly",
+    lowering=View(reshape_layout), linear="jointly",
     notation=lambda xs, types, shape: f"{xs[0]}.reshape({', '.join(map(str, shape)) or '()'})",
     samples=[Sample(real("n", 6), shape=(2 * _N, 3)), Sample(real(1), shape=())],
     tvm="reshape reshape_like flatten squeeze expand_dims",

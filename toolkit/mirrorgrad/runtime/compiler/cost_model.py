@@ -46,7 +46,8 @@ def product_seconds(product: Product, variant: Variant) -> float:
     seconds = tiles * (k * _SECONDS_PER_TILE_STEP + math.ceil(k / DEPTH) * _SECONDS_PER_TILE)
     if product.b_column != 1 or variant.always_pack or n < product.width:
         is_straight = product.b_column == 1 and n >= product.width
-        per_row = _SECONDS_PER_PACKED_ROW[0 if is_straight else 1 if product.b_step == 1 else 2]
+        is_in_vectors = product.b_step in (0, 1)  # 0 stands for a table
+        per_row = _SECONDS_PER_PACKED_ROW[0 if is_straight else 1 if is_in_vectors else 2]
         seconds += blocks * panels * k * per_row
     elif abs(product.b_step) * itemsize * min(k, DEPTH) > 2**15:
         seconds *= 1.08  # the panel does not stay in the first-level cache

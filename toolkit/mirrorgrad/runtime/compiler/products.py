@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mirrorgrad.ir.dims import Shape
 from mirrorgrad.ir.graph import Node
-from mirrorgrad.ops.shapes import broadcast_layout
+from mirrorgrad.ops.lowering import Layout
+from mirrorgrad.ops.shapes import broadcast_layout, reshape_layout
 from mirrorgrad.runtime.compiler.kernels import Launch, Placed, Work, written_kernel
 from mirrorgrad.runtime.compiler.loops import Axis, merged_axes
 from mirrorgrad.runtime.compiler.native.blas import call_gemm, gemm_address
@@ -17,6 +19,7 @@ from mirrorgrad.runtime.compiler.native.buffers import shifted
 from mirrorgrad.runtime.compiler.native.tiles import (
     DEPTH,
     ROWS,
+    gather_panel,
     multiply_panel,
     pack_panel,
     panel_columns,
@@ -63,6 +66,50 @@ def _product_loop(
     return 0
 
 
+def _gathering_loop(
+    a: Any, b: Any, c: Any, down: Any, across: Any, start: int, stop: int,
+    m: int, n: int, k: int, a_row: int, a_step: int, b_step: int, b_column: int,
+    inner: int, a_outer: int, a_inner: int, b_outer: int, b_inner: int,
+    block: int, blocks: int, panels: int,
+) -> int:  # fmt: skip
+    """The same, where two tables say where the rows and columns of `b` lie. That is how a
+    convolution reads its windows straight from the image."""
+    width, packed = panel_width(c), scratch_panel(c)
+    for piece in range(start, stop):
+        matrix, first_row = piece // (blocks * panels), piece // panels % blocks * block
+        rows, column = min(block, m - first_row), piece % panels * width
+        at_a = matrix // inner * a_outer + matrix % inner * a_inner + first_row * a_row
+        right = shifted(b, matrix // inner * b_outer + matrix % inner * b_inner)
+        result, columns = shifted(c, (matrix * m + first_row) * n + column), min(width, n - column)
+        for first in range(0, k, DEPTH):
+            depth, left = min(DEPTH, k - first), shifted(a, at_a + first * a_step)
+            gather_panel(
+                packed, right, shifted(down, first), shifted(across, column), depth, columns
+            )
+            multiply_panel(
+                left, a_row, a_step, packed, width, result, n, rows, columns, depth, first
+            )
+    return 0
+
+
+def gathered(base: Placed, shape: Shape) -> tuple[Placed, list[np.ndarray]] | None:
+    """`base` reshaped to a stack of matrices with no copy, by tables of offsets for rows and
+    columns. None unless those come from whole axes of fixed sizes, and the tables rise."""
+    axes, tables = list(zip(base.layout.shape, base.layout.strides)), []
+    for size in shape[:-3:-1]:
+        table = np.zeros(1, np.int64)
+        while axes and len(table) != size and all(isinstance(dim, int) for dim in axes[-1]):
+            count, stride = axes.pop()
+            table = (np.arange(count)[:, None] * stride + table).ravel()
+        if len(table) != size or not size or np.any(np.diff(table) <= 0):
+            return None
+        tables.insert(0, table)
+    rest = Layout(*(part[: len(axes)] for part in base.layout[:2]), base.layout.offset)
+    if (stack := reshape_layout(rest, shape[:-2])) is None:
+        return None
+    return Placed(base.buffer, Layout(shape, (*stack.strides, 0, 0), stack.offset)), tables
+
+
 def batch_axes(a: Placed, b: Placed, shape: Sequence[Any]) -> list[Axis]:
     """The axes along which a product repeats. The kernel can walk two."""
     spread = [broadcast_layout(x.layout, (*shape[:-2], *x.layout.shape[-2:])) for x in (a, b)]
@@ -71,15 +118,16 @@ def batch_axes(a: Placed, b: Placed, shape: Sequence[Any]) -> list[Axis]:
     )
 
 
-def product_launch(node: Node, a: Placed, b: Placed, c: Placed) -> Launch:
+def product_launch(node: Node, a: Placed, b: Placed, c: Placed, *tables: Placed) -> Launch:
     shape, dtype = node.types[0].shape, node.types[0].dtype
     outer, inner = [Axis(1, (0, 0)), Axis(1, (0, 0)), *batch_axes(a, b, shape)][-2:]
     (m, k), n, count = a.layout.shape[-2:], shape[-1], outer.size * inner.size
     sizes = [m, n, k, *a.layout.strides[-2:], *b.layout.strides[-2:], inner.size]
     sizes += [axis.strides[at] for at in (0, 1) for axis in (outer, inner)]
     work = Work(2 * count * m * n * k, count * (m * k + k * n + m * n) * dtype.itemsize)
-    source = written_kernel(_product_loop, (dtype,) * 3)
-    return Launch(source, [a, b, c], sizes, work, count, [node], is_product=True)
+    arrays, loop = [a, b, c, *tables], _gathering_loop if tables else _product_loop
+    source = written_kernel(loop, tuple(array.buffer.dtype for array in arrays))
+    return Launch(source, arrays, sizes, work, count, [node], is_product=True)
 
 
 class Product(NamedTuple):

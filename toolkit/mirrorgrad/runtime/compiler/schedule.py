@@ -11,7 +11,7 @@ from mirrorgrad.ir.dims import Dim, Size
 from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.graph import Node, Value
 from mirrorgrad.ir.op import CONST, PARAM
-from mirrorgrad.ir.types import TensorType
+from mirrorgrad.ir.types import TensorType, type_of
 from mirrorgrad.ops import control
 from mirrorgrad.ops.base import TensorOp
 from mirrorgrad.ops.lowering import (
@@ -26,12 +26,12 @@ from mirrorgrad.ops.lowering import (
     View,
 )
 from mirrorgrad.ops.reductions import kept_shape
-from mirrorgrad.ops.shapes import broadcast_layout, reshape
+from mirrorgrad.ops.shapes import broadcast_layout, reshape, reshape_layout, transpose
 from mirrorgrad.runtime.compiler.expressions import converted, effort_of, element
 from mirrorgrad.runtime.compiler.fusion import Group, fuse
 from mirrorgrad.runtime.compiler.kernels import Buffer, Launch, Placed, Work, written_kernel
 from mirrorgrad.runtime.compiler.loops import LoopNest
-from mirrorgrad.runtime.compiler.products import batch_axes, product_launch
+from mirrorgrad.runtime.compiler.products import batch_axes, gathered, product_launch
 
 #: Within a scan, offsets depend on the step, and on which half of each carry is being read.
 STEP, PARITY = Size.named("#step"), Size.named("#parity")
@@ -201,7 +201,38 @@ class Scheduler:
                     nest.store(self._result(node), names[value])
         self.steps.append(nest.launch(group.nodes))
 
+    def _gathering_product(self, node: Node) -> bool:
+        """Where the right operand is a reshape that would need a copy, try to read it in place."""
+        source, shape = self._function.nodes[node.args[1].node], node.types[0].shape
+        rank = source.types[0].ndim
+        is_flipped = source.op is transpose and source.attrs["axes"] == (
+            *range(rank - 2),
+            rank - 1,
+            rank - 2,
+        )
+        source = self._function.nodes[source.args[0].node] if is_flipped else source
+        if source.op is not reshape or source.id not in self._lowerings:
+            return False
+        a, base, wanted = (
+            self._place(node.args[0]),
+            self._place(source.args[0]),
+            source.attrs["shape"],
+        )
+        if reshape_layout(base.layout, wanted) is not None or not (found := gathered(base, wanted)):
+            return False
+        b, tables = found
+        if len(batch_axes(a, b, shape)) > 2:
+            return False
+        arrays = [
+            new_array(type_of(table), constant=table)
+            for table in tables[:: -1 if is_flipped else 1]
+        ]
+        self.steps.append(product_launch(node, a, b, self._result(node), *arrays))
+        return True
+
     def _product(self, node: Node) -> None:
+        if self._gathering_product(node):
+            return
         operands, shape = [self._place(arg) for arg in node.args], node.types[0].shape
         if len(batch_axes(operands[0], operands[1], shape)) > 2:
             spread = [

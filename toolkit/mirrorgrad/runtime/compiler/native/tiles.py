@@ -15,7 +15,14 @@ from numba import types
 
 from mirrorgrad.runtime.compiler.native.emitting import INT, Code, native
 
-FOR_KERNELS = ["DEPTH", "multiply_panel", "pack_panel", "panel_width", "scratch_panel"]
+FOR_KERNELS = [
+    "DEPTH",
+    "gather_panel",
+    "multiply_panel",
+    "pack_panel",
+    "panel_width",
+    "scratch_panel",
+]
 
 ROWS, DEPTH = 6, 256
 _INT32 = ir.IntType(32)
@@ -107,6 +114,51 @@ def pack_panel(packed: Code, b: Code, step: Code, across: Code, depth: Code, col
         with columns.count_up() as column:
             number = b.shifted(row * step + column * across).load(vectors.element)
             packed.shifted(row * width + column).store(number)
+
+
+@native()
+def gather_panel(
+    packed: Code, b: Code, down: Code, across: Code, depth: Code, columns: Code
+) -> None:
+    """`pack_panel` for a matrix whose element (i, j) is `b[down[i] + across[j]]`.
+
+    Both tables rise, so a vector's worth of entries that spans just a vector lies in one piece.
+    """
+    vectors, builder = _Vectors(b), b.builder
+    lanes, width = vectors.lanes, vectors.width
+
+    def is_in_one_piece(table: Code, first: Code, count: Code) -> Any:
+        last = table.shifted((first + (lanes - 1)).at_most(count - 1)).load(INT)
+        return (
+            (first + lanes <= count) & (last - table.shifted(first).load(INT)).equals(lanes - 1)
+        ).value
+
+    with depth.like(width).count_up(step=lanes) as half:
+        into, inside = packed.shifted(half), half.at_most(columns - 1)
+        starts = [
+            b.shifted(across.shifted((half + lane).at_most(columns - 1)).load(INT))
+            for lane in range(lanes)
+        ]
+        with builder.if_else(is_in_one_piece(across, inside, columns)) as (straight, otherwise):
+            with straight, depth.count_up() as row:
+                vector = starts[0].shifted(down.shifted(row).load(INT)).load(vectors.type)
+                into.shifted(row * width).store(vector)
+            with (
+                otherwise,
+                depth.count_up(step=lanes) as first,
+                builder.if_else(is_in_one_piece(down, first, depth)) as (square, scattered),
+            ):
+                with square:
+                    offset = down.shifted(first).load(INT)
+                    pieces = [start.shifted(offset).load(vectors.type) for start in starts]
+                    for at, vector in enumerate(vectors.transposed(pieces)):
+                        into.shifted((first + at) * width).store(vector)
+                with scattered, (first + lanes).at_most(depth).count_up(first) as row:
+                    offset = down.shifted(row).load(INT)
+                    for lane, start in enumerate(starts):
+                        into.shifted(row * width + lane).store(
+                            start.shifted(offset).load(vectors.element)
+                        )
 
 
 @native()
