@@ -175,4 +175,8 @@ def mentions_sizes(item: Any) -> bool:
     """Whether `bind_sizes` would change it."""
     if isinstance(item, TensorType):
         return bool(item.shape) and is_symbolic(item.shape)
+    if isinstance(item, RefType):
+        return mentions_sizes(item.content)
+    if isinstance(item, FunctionType):
+        return mentions_sizes((item.params, item.results))
     return isinstance(item, Size) or (isinstance(item, tuple) and any(map(mentions_sizes, item)))

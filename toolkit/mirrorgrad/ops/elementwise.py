@@ -39,7 +39,7 @@ class Elementwise(TensorOp):
         shapes: list[tuple[int | str, ...]] = [("n", 3), (3,), ("n", 1)][: len(rules)]
         operands = [real(*shape, low=domain[0], high=domain[1]) for shape in shapes]
         defaults: dict[str, Any] = {"samples": [Sample(*operands)], "lowering": Scalar(scalar)}
-        infer = functools.lru_cache(maxsize=512)(self._infer)
+        infer = functools.lru_cache(maxsize=512, typed=True)(self._infer)
         super().__init__(name, infer, evaluate, rules=rules, **defaults | options)
         self.arity = len(rules)
         if isinstance(evaluate, np.ufunc):

@@ -14,11 +14,13 @@ from mirrorgrad.ops.structural import Calls, StructuralOp, expect
 
 @dataclass(slots=True, eq=False, repr=False)
 class Cell:
+    type: Type
     content: Any
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Closure:
+    type: Type
     callee: str
     captured: tuple[Any, ...]
 
@@ -61,8 +63,8 @@ def _apply(types: Sequence[Type], closure: Closure, *args: Any) -> Calls:
 
 
 ref_create = StructuralOp(
-    "ref_create", lambda signatures, value: [RefType(value)], lambda types, value: [Cell(value)],
-    touches_cells=True,
+    "ref_create", lambda signatures, value: [RefType(value)],
+    lambda types, value: [Cell(types[0], value)], touches_cells=True,
 )  # fmt: skip
 ref_read = StructuralOp(
     "ref_read", _read_type, lambda types, cell: [cell.content], touches_cells=True
@@ -70,7 +72,7 @@ ref_read = StructuralOp(
 ref_write = StructuralOp("ref_write", _write_type, _write, touches_cells=True)
 #: A function, with its last arguments already given.
 closure = StructuralOp(
-    "closure", _closure_type, lambda types, *captured, callee: [Closure(callee, captured)],
-    ("callee",),
+    "closure", _closure_type,
+    lambda types, *captured, callee: [Closure(types[0], callee, captured)], ("callee",),
 )  # fmt: skip
 apply = StructuralOp("apply", _apply_type, _apply, calls=True)

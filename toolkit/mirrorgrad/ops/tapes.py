@@ -56,17 +56,20 @@ def _unpack_type(signatures: Signatures, tape: Type, types: tuple[Type, ...]) ->
     return types
 
 
+def _has_type(value: Any, wanted: Type) -> bool:
+    if isinstance(value, np.ndarray | np.generic):
+        is_tensor = isinstance(wanted, TensorType)
+        return is_tensor and (value.shape, value.dtype) == (wanted.shape, wanted.dtype)
+    return isinstance(wanted, TapeType) if isinstance(value, tuple | None) else value.type == wanted
+
+
 def _unpack(result_types: Sequence[Type], tape: Any, types: tuple[Type, ...]) -> list[Any]:
     values = entries(tape, len(types))
     for position, (value, wanted) in enumerate(zip(values, types)):
-        if not isinstance(wanted, TensorType):
-            continue
-        if value is None:
+        if value is None and isinstance(wanted, TensorType):
             values[position] = np.zeros(wanted.shape, wanted.dtype)
-        elif (getattr(value, "shape", None), getattr(value, "dtype", None)) != (
-            wanted.shape, wanted.dtype,
-        ):  # fmt: skip
-            raise _mismatch()  # compiled kernels trust these types
+        elif not _has_type(value, wanted):
+            raise _mismatch()  # hand-written text can ask for anything, and kernels trust types
     return values
 
 

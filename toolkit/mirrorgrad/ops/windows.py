@@ -76,6 +76,14 @@ def _fold(parts: Array, image: Shape, **window: Pair) -> Array:
     return whole
 
 
+def _side_by_side(parts: Array, image: Shape, size: Pair, stride: Pair, dilation: Pair) -> Array:
+    """Windows that tile the image, as in most pooling, need only rearranging."""
+    covered = tuple(count * width for count, width in zip(parts.shape[-4:-2], size))
+    if (stride, dilation, covered) != (size, (1, 1), tuple(image)):
+        return None
+    return reshaped(np.swapaxes(parts, -3, -2), (*parts.shape[:-4], *image))
+
+
 _WINDOW: dict[str, Any] = {"size": (2, 3), "stride": (2, 1), "dilation": (1, 2)}
 
 #: (..., height, width) -> (..., windows down, windows across, window height, window width)
@@ -91,7 +99,11 @@ fold: TensorOp = TensorOp(
     lowering=Place(
         lambda whole, parts, image, **window: [_windows_layout(whole, **window)], overlapping_axes=4
     ),
-    linear="jointly", samples=[Sample(real("n", 2, 2, 2, 3), image=(5, 6), **_WINDOW)],
+    expand=_side_by_side, linear="jointly",
+    samples=[
+        Sample(real("n", 2, 2, 2, 3), image=(5, 6), **_WINDOW),
+        Sample(real("n", 2, 2, 2, 3), image=(4, 6), size=(2, 3), stride=(2, 3), dilation=(1, 1)),
+    ],
 )  # fmt: skip
 
 
