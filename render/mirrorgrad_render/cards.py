@@ -6,13 +6,14 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from mirrorgrad.ir.formula import formula
 from mirrorgrad.ir.graph import Node, Value
 from mirrorgrad.ir.op import CONST, PARAM
 from mirrorgrad.ir.types import TensorType
 from mirrorgrad.origin import Origin
 from mirrorgrad_render.equations import Equations, Term, listed, plain_text, shortened
 from mirrorgrad_render.folding import Group, is_source
-from mirrorgrad_render.scene import Card, Line, Slot, Span
+from mirrorgrad_render.scene import NOT_TAKEN, Card, Line, Slot, Span
 from mirrorgrad_render.summaries import is_listed, show_type
 
 _LINE_CHARS, _MAX_LINE_CHARS = 44, 58
@@ -120,8 +121,26 @@ class CardWriter:
         if is_source(node):
             return [_code(equations.definition(node))]
         head = f"{equations.targets(node)} = " if node.types else ""
+        if node.op.name == "cond":
+            test = _code(f"{head}cond({equations.name(node.args[0])})")
+            return [test, self._branch(node, "if_true"), self._branch(node, "if_false")]
         lines = _wrapped(_code(head + equations.definition(node)))
         return lines if _fits(lines) else [_code(f"{head}{shortened(node.op.name, 32)}(…)")]
+
+    def _branch(self, node: Node, which: str) -> Line:
+        """What one branch gives, and whether it was taken."""
+        name, text = node.attrs[which], None
+        branch = self.subject.program.get(name)
+        if branch is not None and len(branch.results) == 1:
+            operands = dict(zip(branch.params, map(self.equations.name, node.args[1:])))
+            text = formula(branch, branch.results[0], operands.get, max_ops=3)
+        text = text if text and len(text) <= 28 else f"{shortened(name, 24)}(…)"
+        line = Span(f"{which.replace('_', ' ')}: ", "caption"), Span(plain_text(text))
+        test = self.subject.computed(node.args[0])
+        if test is None or self.subject.values is None:
+            return line
+        self.slots.append(Slot(test, which, len(NOT_TAKEN)))
+        return (*line, Span(" · ", "caption"), Span("", "caption", len(self.slots) - 1))
 
     def _details(self, node: Node) -> list[Line]:
         lines = []
@@ -255,6 +274,8 @@ class CardWriter:
         )
         lines = _wrapped(_code(f"{name} = {total}")) if total and not is_inside_a_fold else []
         lines += self._measured_adjoint(value)
+        if value in self.subject.seeded:
+            lines.append(_caption(f"{name} arrives from outside"))
         if lines or not is_source(self.function.nodes[value.node]):
             return lines
         return [_code(name), _caption("gradient", show_type(self.function.type_of(value)))]

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from mirrorgrad.ir.graph import Value
 from mirrorgrad.ir.types import is_float
 from mirrorgrad_render.cards import CardWriter
-from mirrorgrad_render.equations import Equations, listed, plain_text
-from mirrorgrad_render.folding import Group, bundled, fold, is_source
+from mirrorgrad_render.equations import Equations, plain_text
+from mirrorgrad_render.folding import AUTOMATIC, Folds, Group, bundled, fold, is_source
 from mirrorgrad_render.scene import Card, Link, Scene, Side, Span, Twin
 
 #: An input that more cards than this use is repeated beside each, to spare the long edges.
@@ -21,9 +21,9 @@ _GLOSSARY = {
 }
 
 
-def compose(equations: Equations, fold_above: int, depth: int | None = None) -> Scene:
+def compose(equations: Equations, fold_above: int, folds: Folds = AUTOMATIC) -> Scene:
     subject, function = equations.subject, equations.forward
-    groups = bundled(fold(function, fold_above, depth), subject.trained_nodes)
+    groups = bundled(fold(function, fold_above, folds), subject.trained_nodes)
     owner = {node.id: at for at, group in enumerate(groups) for node in group.nodes}
     inputs = [
         list({arg: None for n in group.nodes for arg in n.args if owner.get(arg.node, at) != at})
@@ -42,7 +42,7 @@ def compose(equations: Equations, fold_above: int, depth: int | None = None) -> 
         ]
         forward = writer.forward(group, outputs, _foremost(inputs[at], equations))
         adjoint = writer.adjoint(group, outputs, terms) if subject.table else None
-        twins.append(Twin([node.id for node in group.nodes], forward, adjoint))
+        twins.append(Twin([node.id for node in group.nodes], forward, adjoint, group.label))
     links = _with_echoes(_links(equations, groups, owner), groups, twins, equations)
 
     titles: dict[Side, str] = {"forward": f"{plain_text(function.name)}: values flow down ↓"}
@@ -103,7 +103,7 @@ def _legend(
 ) -> list[str]:
     notes, table = [], equations.subject.table
     if table:
-        note = f"d_v is ∂{equations.names.get(table.target, 'out')}/∂v."
+        note = f"d_v is ∂{equations.goal}/∂v."
         lines = [line for twin in twins for line in twin.card("adjoint").lines]
         written = "".join(span.text for line in lines for span in line)
         if "#" in written:
@@ -117,6 +117,4 @@ def _legend(
         notes.append(f"An array shows its shape, its least … greatest element{norm}.")
     if any(link.is_token for link in links):
         notes.append("Dashed arrows carry no value: they put the effects on references in order.")
-    if callees := equations.forward.callees:
-        notes.append(f"To look inside, draw with entry= one of: {listed([*callees], most=8)}.")
     return notes

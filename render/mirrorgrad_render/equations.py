@@ -5,6 +5,7 @@ The right-hand sides are spelled from the nodes that the gradient pass really em
 
 from __future__ import annotations
 
+import copy
 import re
 from collections import defaultdict
 from collections.abc import Callable
@@ -58,6 +59,10 @@ class Equations:
         self.names = distinct_names(
             {value: shortened(plain_text(name), _MAX_NAME) for value, name in names.items()}
         )
+        #: The name of what every adjoint is a derivative of.
+        self.goal = self.names.get(subject.table.target, "out") if subject.table else ""
+        if subject.goal:
+            self.goal = subject.goal + "_outer" * (subject.goal in self.names.values())
         #: The forward values that a gradient passes through.
         self.active = self._active()
         self.terms_from: dict[int, list[Term]] = defaultdict(list)
@@ -71,6 +76,12 @@ class Equations:
             }
             self._collect_terms()
 
+    def showing(self, subject: Subject) -> Equations:
+        """The same equations, for another run of the same function."""
+        other = copy.copy(self)
+        other.subject = subject
+        return other
+
     def _active(self) -> set[Value]:
         table, program = self.subject.table, self.subject.program
         if table is None:
@@ -78,7 +89,7 @@ class Equations:
         if any(callee not in program for callee in self.forward.callees):
             return set(table.adjoints)
         wanted = tuple(at for at, p in enumerate(self.forward.params) if p in table.adjoints)
-        live = (self.forward.results.index(table.target),)
+        live = tuple(map(self.forward.results.index, self.subject.seeded or [table.target]))
         found = active_values(Library(program.values()), self.forward, wanted, live)
         if any(node.effect for node in self.forward.nodes):  # there, the analysis is only a bound
             return {v for v in found if is_differentiable(self.forward.type_of(v))}
@@ -131,7 +142,7 @@ class Equations:
     def total(self, value: Value) -> str | None:
         """The sum that makes a value's adjoint. None if it is a single term."""
         assert self.subject.table is not None
-        if value == self.subject.table.target:
+        if value == self.subject.table.target and not self.subject.seeded:
             return "1"
         terms = self.terms_to[value] if self.is_tensor(value) else []
         return listed([term.name for term in terms], " + ", 3) if len(terms) > 1 else None

@@ -33,6 +33,27 @@ class Group(NamedTuple):
         return len(self.nodes) > 1 and not self.is_bundle
 
 
+class Folds(NamedTuple):
+    """What is asked for, beyond the folding that the number of ops calls for."""
+
+    #: The modules at this depth are folded, however few the ops are.
+    depth: int | None = None
+    #: The paths of modules to open, and of modules to fold.
+    opened: frozenset[str] = frozenset()
+    closed: frozenset[str] = frozenset()
+    #: In a long flat graph, the node around which the ops are shown one by one.
+    focus: int | None = None
+
+
+AUTOMATIC = Folds()
+
+
+def modules_of(node: Node) -> list[str]:
+    """The paths of the modules that hold a node, the outermost first."""
+    scope = node.origin.scope
+    return [".".join(scope[: depth + 1]) for depth in range(len(scope))]
+
+
 def is_source(node: Node) -> bool:
     return node.op is PARAM or node.op is CONST
 
@@ -41,11 +62,8 @@ def deepest_scope(function: Function) -> int:
     return max((len(node.origin.scope) for node in function.nodes), default=0)
 
 
-def fold(function: Function, fold_above: int, depth: int | None = None) -> list[Group]:
-    """The groups, sources first. A scalar constant is in none, unless it is a result.
-
-    With `depth`, the modules at that depth are folded however few the ops are.
-    """
+def fold(function: Function, fold_above: int, folds: Folds = AUTOMATIC) -> list[Group]:
+    """The groups, sources first. A scalar constant is in none, unless it is a result."""
     ops = [node for node in function.nodes if not is_source(node)]
     sources = [
         node
@@ -54,16 +72,20 @@ def fold(function: Function, fold_above: int, depth: int | None = None) -> list[
         and (function.literal(Value(node.id)) is None or Value(node.id) in function.results)
     ]
     groups = [Group([node]) for node in ops]
-    for level in range(deepest_scope(function), 0, -1):
-        if len(groups) <= fold_above and (depth is None or level < depth):
+    deepest = deepest_scope(function)
+    chosen = deepest + 1
+    for level in range(deepest, 0, -1):
+        if len(groups) <= fold_above and (folds.depth is None or level < folds.depth):
             break
-        coarser = _by_scope(ops, level)
+        coarser = _by_scope(ops, level, AUTOMATIC)
         if any(len(group.nodes) > _MAX_SHARE * len(ops) for group in coarser):
             break
-        groups = coarser
+        groups, chosen = coarser, level
+    if folds.opened or folds.closed:
+        groups = _by_scope(ops, chosen, folds)
     most = min(fold_above * _FLAT_ALLOWANCE, _MAX_CARDS)
     if len(groups) > most:
-        groups = _elided(groups, max(most // 15, 1))
+        groups = _elided(groups, max(most // 15, 1), folds.focus)
     return [*_placed(sources, groups, most), *groups]
 
 
@@ -95,25 +117,35 @@ def _users(groups: Sequence[Group]) -> dict[int, set[int]]:
     return users
 
 
-def _by_scope(ops: Sequence[Node], depth: int) -> list[Group]:
+def _by_scope(ops: Sequence[Node], depth: int, folds: Folds) -> list[Group]:
+    def folded_module(node: Node) -> str | None:
+        for level, path in enumerate(modules_of(node), 1):
+            if path in folds.closed or (level >= depth and path not in folds.opened):
+                return path
+        return None
+
     groups = []
-    for scope, run in itertools.groupby(ops, lambda node: node.origin.scope[:depth]):
-        if len(scope) == depth:
-            groups.append(Group(list(run), ".".join(scope)))
-        else:
-            groups += [Group([node]) for node in run]
+    for path, run in itertools.groupby(ops, folded_module):
+        nodes = list(run)
+        groups += [Group([node]) for node in nodes] if path is None else [Group(nodes, path)]
     return groups
 
 
-def _elided(groups: list[Group], kept: int) -> list[Group]:
-    """Both ends as they are, and the middle in a few equal stretches."""
-    middle = groups[kept:-kept]
-    size = -(-len(middle) // max(kept // 2, 1))
-    stretches = [
-        Group([node for group in middle[start : start + size] for node in group.nodes])
-        for start in range(0, len(middle), size)
-    ]
-    return [*groups[:kept], *stretches, *groups[-kept:]]
+def _elided(groups: list[Group], kept: int, focus: int | None) -> list[Group]:
+    """Both ends and the surroundings of `focus` as they are, and the rest in a few stretches."""
+    shown = {*range(kept), *range(len(groups) - kept, len(groups))}
+    if focus is not None:
+        centre = sum(group.nodes[-1].id < focus for group in groups)
+        shown.update(range(centre - kept, centre + 2 * kept))
+    size = -(-(len(groups) - 2 * kept) // max(kept // 2, 1))
+    elided: list[Group] = []
+    for is_shown, places in itertools.groupby(range(len(groups)), shown.__contains__):
+        run = [groups[at] for at in places]
+        elided += run if is_shown else [
+            Group([node for group in run[start : start + size] for node in group.nodes])
+            for start in range(0, len(run), size)
+        ]  # fmt: skip
+    return elided
 
 
 def _placed(sources: Sequence[Node], groups: Sequence[Group], most: int) -> list[Group]:

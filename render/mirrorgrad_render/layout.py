@@ -10,6 +10,7 @@ import itertools
 import json
 import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,14 +18,19 @@ import graphviz
 import networkx as nx
 
 from mirrorgrad_render import style
-from mirrorgrad_render.engine import run_graphviz
-from mirrorgrad_render.scene import Link, Scene, Side
+from mirrorgrad_render.engine import LayoutTimeout, run_graphviz
+from mirrorgrad_render.rows import Rows, narrow_rows
+from mirrorgrad_render.scene import Card, Link, Scene, Side
 
 Point: TypeAlias = tuple[float, float]
 MARGIN = 16
 NOTE_HEIGHT = 16
 _HEADER, _GUTTER, _ROW_GAP, _CARD_GAP = 44, 44, 26, 18
 _MIN_WIDTH = 420
+SCREEN_WIDTH = 1300
+#: A wider layout is tried again, squeezed, and with rows that fill only these shares of the screen.
+_ROW_SHARES = (0.95, 0.7)
+_MAX_NARROWED = 160
 
 
 class Box(NamedTuple):
@@ -57,13 +63,16 @@ class Layout:
     notes: list[tuple[str, float]] = field(default_factory=list)
 
 
-def lay_out(scene: Scene, room: Sequence[int]) -> Layout:
-    """`room` is the number of characters to keep for each slot."""
-    sources = [_skeleton(scene, side, room) for side in scene.titles]
-    layout = Layout()
-    for side, output in zip(scene.titles, run_graphviz(sources, "dot", "json0")):
-        _add_side(layout, scene, side, json.loads(output))
-    layout.width = max(layout.width - _GUTTER + MARGIN, _MIN_WIDTH)
+def lay_out(scene: Scene, room: Sequence[int], screen: int = SCREEN_WIDTH) -> Layout:
+    """`room` is the number of characters to keep for each slot. `screen` is the width to aim at."""
+    (layout,) = _placed(scene, room, [None])
+    if layout.width > screen and len(scene.twins) <= _MAX_NARROWED:
+        widths = [sum(_width(t.card(side), room) for side in scene.titles) for t in scene.twins]
+        plans = [narrow_rows(widths, scene.links, share * screen) for share in _ROW_SHARES]
+        options = [layout]
+        with suppress(LayoutTimeout):
+            options += _placed(scene, room, [None, *plans], screen)
+        layout = min(options, key=lambda each: max(each.width, screen) + each.height / 12)
 
     heights: dict[int, float] = {}
     for box in layout.boxes:
@@ -81,25 +90,47 @@ def lay_out(scene: Scene, room: Sequence[int]) -> Layout:
     return layout
 
 
-def _skeleton(scene: Scene, side: Side, room: Sequence[int]) -> str:
+def _placed(
+    scene: Scene, room: Sequence[int], plans: Sequence[Rows | None], screen: int = 0
+) -> list[Layout]:
+    """A layout for each plan of rows. With None, Graphviz chooses the rows."""
+    most = max(screen - _GUTTER - 2 * MARGIN, 0) / len(scene.titles)
+    sources = [_skeleton(scene, side, room, rows, most) for rows in plans for side in scene.titles]
+    outputs = iter(run_graphviz(sources, "dot", "json0"))
+    layouts = [Layout() for _ in plans]
+    for layout in layouts:
+        for side in scene.titles:
+            _add_side(layout, scene, side, json.loads(next(outputs)))
+        layout.width = max(layout.width - _GUTTER + MARGIN, _MIN_WIDTH)
+    return layouts
+
+
+def _width(card: Card, room: Sequence[int]) -> float:
+    return max(max(style.line_width(line, room) for line in card.lines) + 2 * style.PAD_X, 44)
+
+
+def _skeleton(scene: Scene, side: Side, room: Sequence[int], rows: Rows | None, most: float) -> str:
     """Empty boxes of the cards' sizes. No text of the user's reaches the layout."""
     graph = graphviz.Digraph(
         graph_attr={"ranksep": _inches(_ROW_GAP), "nodesep": _inches(_CARD_GAP)},
         node_attr={"shape": "box", "fixedsize": "true", "label": ""},
         edge_attr={"arrowsize": "0.75", "dir": "forward" if side == "forward" else "back"},
     )
+    if most:
+        graph.attr(ratio="compress", size=f"{_inches(most)},10000")
     for at, twin in enumerate(scene.twins):
-        width = max(style.line_width(line, room) for line in twin.card(side).lines)
         lines = max(len(twin.card(each).lines) for each in scene.titles)
         graph.node(
             f"n{at}",
-            width=_inches(max(width + 2 * style.PAD_X, 44)),
+            width=_inches(_width(twin.card(side), room)),
             height=_inches(lines * style.LINE_HEIGHT + 2 * style.PAD_Y),
         )
     spine = _longest_path(scene.links)
     for at, link in enumerate(scene.links):
         weight = 8 if (link.source, link.target) in spine else 1
-        graph.edge(f"n{link.source}", f"n{link.target}", id=str(at), weight=str(weight))
+        length = rows[link.target] - rows[link.source] if rows else 1
+        ends = f"n{link.source}", f"n{link.target}"
+        graph.edge(*ends, id=str(at), weight=str(weight), minlen=str(length))
     return graph.source
 
 

@@ -8,14 +8,15 @@ import os
 from functools import cached_property
 from html import escape
 from pathlib import Path
+from typing import NamedTuple
 
 from mirrorgrad.errors import ArgumentError, MirrorgradError
 from mirrorgrad_render.composing import compose
 from mirrorgrad_render.dot import PINNED, write_dot
 from mirrorgrad_render.engine import LayoutTimeout, run_graphviz
 from mirrorgrad_render.equations import Equations
-from mirrorgrad_render.folding import deepest_scope
-from mirrorgrad_render.layout import Layout, lay_out
+from mirrorgrad_render.folding import Folds, deepest_scope
+from mirrorgrad_render.layout import SCREEN_WIDTH, Layout, lay_out
 from mirrorgrad_render.scene import Reading, Scene
 from mirrorgrad_render.subject import Subject
 from mirrorgrad_render.svg import write_svg
@@ -43,13 +44,35 @@ def write_file(path: str | os.PathLike[str], content: bytes) -> Path:
     return target
 
 
+class Recipe(NamedTuple):
+    """The choices that a picture was laid out with."""
+
+    fold_above: int
+    folds: Folds
+    roomy: bool
+    screen: int
+
+
 class Picture:
     """A function and its adjoint, side by side. It shows itself in a notebook."""
 
     def __init__(
-        self, equations: Equations, scene: Scene, layout: Layout, reading: Reading
+        self, equations: Equations, scene: Scene, layout: Layout, reading: Reading, recipe: Recipe
     ) -> None:
         self.equations, self.scene, self.layout, self.reading = equations, scene, layout, reading
+        self.recipe = recipe
+
+    def showing(self, subject: Subject) -> Picture:
+        """The same layout, with the numbers of another run of the same function."""
+        if subject is self.equations.subject:
+            return self
+        equations, reading = self.equations.showing(subject), self.scene.read(subject.values)
+        return Picture(equations, self.scene, self.layout, reading, self.recipe)
+
+    def refolded(self, folds: Folds) -> Picture:
+        """Laid out anew, with some modules opened or folded."""
+        folds = folds._replace(depth=self.recipe.folds.depth)
+        return _made(self.equations, self.recipe._replace(folds=folds))
 
     @cached_property
     def svg(self) -> str:
@@ -90,17 +113,27 @@ class Picture:
         return f"<Picture: {len(self.scene.twins)} nodes, {' and '.join(self.scene.titles)}>"
 
 
-def picture_of(subject: Subject, fold_above: int | None = None, roomy: bool = False) -> Picture:
-    """`roomy` keeps space for any numbers that the slots may hold later."""
+def _made(equations: Equations, recipe: Recipe) -> Picture:
+    scene = compose(equations, recipe.fold_above, recipe.folds)
+    reading = scene.read(equations.subject.values)
+    slots = zip(reading.texts, scene.slots)
+    room = [max(len(text), slot.room * recipe.roomy) for text, slot in slots]
+    return Picture(equations, scene, lay_out(scene, room, recipe.screen), reading, recipe)
+
+
+def picture_of(
+    subject: Subject, fold_above: int | None = None, roomy: bool = False, screen: int = SCREEN_WIDTH
+) -> Picture:
+    """`roomy` keeps space for any numbers that the slots may hold later.
+
+    `screen` is the width to aim at, in pixels.
+    """
     if fold_above is not None and (not isinstance(fold_above, int) or fold_above < 1):
         raise ArgumentError(f"fold_above is {fold_above!r}", "give a whole number of 1 or more")
     equations = Equations(subject)
 
     def attempt(most: int, depth: int | None = None) -> Picture:
-        scene = compose(equations, most, depth)
-        reading = scene.read(subject.values)
-        room = [max(len(text), slot.room * roomy) for text, slot in zip(reading.texts, scene.slots)]
-        return Picture(equations, scene, lay_out(scene, room), reading)
+        return _made(equations, Recipe(most, Folds(depth), roomy, screen))
 
     try:
         picture = attempt(fold_above or _FOLD_ABOVE)

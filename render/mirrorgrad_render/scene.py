@@ -6,7 +6,8 @@ serves every step of a training run.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -14,7 +15,14 @@ from mirrorgrad.ir.graph import Value
 from mirrorgrad_render.summaries import is_faulty, show_elements, show_norm, show_range
 
 Side: TypeAlias = Literal["forward", "adjoint"]
-_FORMS = {"elements": show_elements, "range": show_range, "norm": show_norm}
+NOT_TAKEN = "not taken"
+_FORMS: dict[str, Callable[[Any], str]] = {
+    "elements": show_elements,
+    "range": show_range,
+    "norm": show_norm,
+    "if_true": lambda test: "taken" if test else NOT_TAKEN,
+    "if_false": lambda test: NOT_TAKEN if test else "taken",
+}
 
 
 class Span(NamedTuple):
@@ -31,7 +39,7 @@ Line: TypeAlias = tuple[Span, ...]
 
 class Slot(NamedTuple):
     value: Value
-    #: "elements", "range" or "norm".
+    #: "elements", "range" or "norm"; or for a predicate, "if_true" or "if_false".
     form: str
     #: How many characters its text may need.
     room: int
@@ -55,6 +63,8 @@ class Twin(NamedTuple):
     nodes: Sequence[int]
     forward: Card
     adjoint: Card | None
+    #: The path of the module, if the nodes are one that is folded.
+    module: str = ""
 
     def card(self, side: Side) -> Card:
         card = self.forward if side == "forward" else self.adjoint
@@ -93,12 +103,13 @@ class Scene:
     def read(self, values: Mapping[Value, Any] | None) -> Reading:
         if values is None:
             return Reading()
+        holds_fault = functools.cache(lambda value: is_faulty(values[value]))
         return Reading(
             [_FORMS[slot.form](values[slot.value]) for slot in self.slots],
             [
                 card_key(side, at)
                 for side in self.titles
                 for at, twin in enumerate(self.twins)
-                if any(is_faulty(values[value]) for value in twin.card(side).watched)
+                if any(map(holds_fault, twin.card(side).watched))
             ],
         )

@@ -16,8 +16,10 @@ from mirrorgrad.ir.program import Program
 from mirrorgrad.ir.tree import LEAF
 from mirrorgrad.ir.types import TensorType, is_float
 from mirrorgrad.nn.module import Module, Parameter
+from mirrorgrad.passes.dead_code import dead_code
 from mirrorgrad.passes.emit import pass_trace
 from mirrorgrad.passes.gradient import gradient
+from mirrorgrad.passes.partial_eval import partial_eval
 from mirrorgrad.runtime.interpreter import record
 from mirrorgrad.trace.subroutine import replay
 from mirrorgrad.train.run import Run, Step
@@ -38,6 +40,11 @@ class Subject:
     trained: Sequence[int] = ()
     #: What was assumed, to be said under the picture.
     notes: tuple[str, ...] = ()
+    #: Inside a call or loop: the results whose adjoints come from outside, and what they are of.
+    seeded: tuple[Value, ...] = ()
+    goal: str = ""
+    #: There, also the symbolic sizes, which the outermost function has bound.
+    sizes: Mapping[str, int] | None = None
 
     @property
     def forward(self) -> Function:
@@ -87,6 +94,11 @@ def _of_callable(f: Any, args: Sequence[Any], entry: str | None, adjoint: bool) 
     if entry not in (None, program.entry):
         return _of_program(program, (), entry, adjoint)
 
+    if adjoint and _has_effects(program[program.entry]):
+        plain = dead_code(partial_eval(program))
+        if not _has_effects(plain[plain.entry]):
+            program = plain
+            notes.append("References were evaluated away; adjoint=False draws them.")
     function, first = program[program.entry], len(flat) - len(held)
     trained = [
         first + at
@@ -100,6 +112,16 @@ def _of_callable(f: Any, args: Sequence[Any], entry: str | None, adjoint: bool) 
     return _evaluated(subject, flat)
 
 
+def _has_effects(function: Function) -> bool:
+    return any(node.effect for node in function.nodes)
+
+
+def optimizer_of(step: Step) -> Subject:
+    """The optimizer's function, with the numbers of this step's update."""
+    groups = step.params, step.grads, step.optimizer_state
+    return _of_program(step.program, [tuple(g.values()) for g in groups], "optimizer", False)
+
+
 def _of_training(thing: Any, args: Sequence[Any], entry: str | None, adjoint: bool) -> Subject:
     if not isinstance(thing, Trainer | Step):
         raise StructureError(
@@ -108,10 +130,14 @@ def _of_training(thing: Any, args: Sequence[Any], entry: str | None, adjoint: bo
             if isinstance(thing, Run)
             else "pass a function (without calling it), a Program, an nn.Module or a Trainer",
         )
+    if args and isinstance(thing, Trainer) and len(args) <= 2:
+        program, flat = thing.loss_call(*args)
+        subject = _of_program(program, (), entry, adjoint)
+        return _evaluated(subject, flat) if subject.function.name == program.entry else subject
     if args:
         raise ArgumentError(
-            f"a {type(thing).__name__} brings its own data, and takes no arguments here",
-            "pass trainer.run[t] to see the numbers of step t",
+            f"a {type(thing).__name__} cannot be drawn with these {len(args)} arguments",
+            "pass a trainer with one batch x, y; or trainer.run[t] alone, for step t",
         )
     subject = _of_program(thing.program, (), entry, adjoint)
     if isinstance(thing, Step) and subject.function.name == thing.program.entry:
@@ -127,7 +153,7 @@ def _of_program(program: Program, args: Sequence[Any], entry: str | None, adjoin
     if adjoint and takes_tensors and not is_optimizer:
         if function.adjoint_map is None:
             subject = _differentiated(subject, subject.trained or range(len(function.params)))
-        elif not any(node.effect for node in function.nodes):  # references are shown as they are
+        elif not _has_effects(function):  # references are shown as they are
             subject = replace(subject, table=function.adjoint_map)
     if not args:
         return subject
@@ -148,7 +174,10 @@ def _evaluated(subject: Subject, leaves: Sequence[Any]) -> Subject:
     if any(isinstance(leaf, TensorType) for leaf in leaves):
         return subject
     function = subject.function
-    args = function.argument_tree.build(leaves)
+    # Copies, or a later change to the caller's array would show beside numbers made before it.
+    args = function.argument_tree.build(
+        x.copy() if isinstance(x, np.ndarray) else x for x in leaves
+    )
     return replace(subject, values=record(subject.program, *args, entry=function.name))
 
 

@@ -56,7 +56,7 @@ def show_range(value: Any) -> str:
     if not array.size:
         return "empty"
     if is_faulty(array):
-        return _faults(array)
+        return show_faults(array)
     if array.dtype.kind == "b":
         return f"{np.count_nonzero(array)} true"
     low, high = array.min(), array.max()
@@ -69,12 +69,22 @@ def show_norm(value: Any) -> str:
     array = np.asarray(value)
     if is_faulty(array):
         return "NaN" if np.isnan(array).any() else "inf"
+    return show_scalar(norm_of(array))
+
+
+def norm_of(value: Any) -> float:
+    """The Euclidean norm of all the elements, which is NaN or inf if any of them is."""
+    flat = np.asarray(value, dtype=float).ravel()
+    with np.errstate(all="ignore"):
+        norm = math.sqrt(np.vdot(flat, flat))
+    if 1e-150 < norm < 1e150:
+        return norm
     # Scaled first, so that a large or tiny gradient is not shown as inf or 0.
-    scale = float(np.abs(array).max(initial=0))
-    return show_scalar(scale and scale * float(np.linalg.norm(array.astype(float) / scale)))
+    scale = float(np.abs(flat).max(initial=0))
+    return scale * float(np.linalg.norm(flat / scale)) if 0 < scale < math.inf else scale
 
 
-def _faults(array: np.ndarray) -> str:
+def show_faults(array: np.ndarray) -> str:
     counts = {"NaN": np.isnan(array).sum(), "inf": np.isinf(array).sum()}
     return ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
 

@@ -12,7 +12,7 @@ from html import escape
 
 from mirrorgrad_render import style
 from mirrorgrad_render.layout import MARGIN, Arrow, Box, Layout
-from mirrorgrad_render.scene import Reading, Scene, Span, card_key
+from mirrorgrad_render.scene import NOT_TAKEN, Reading, Scene, Span, card_key
 
 
 def write_svg(scene: Scene, layout: Layout, reading: Reading) -> str:
@@ -82,7 +82,9 @@ def _card(scene: Scene, box: Box, reading: Reading) -> str:
     for row, line in enumerate(card.lines):
         y = box.y + (row - (len(card.lines) - 1) / 2) * style.LINE_HEIGHT + 4.5
         spans = "".join(_span(span, reading) for span in line)
-        parts.append(f'<text x="{x:.1f}" y="{y:.1f}" xml:space="preserve">{spans}</text>')
+        texts = [reading.texts[span.slot] for span in line if span.slot is not None]
+        dim = ' opacity="0.45"' * (NOT_TAKEN in texts)
+        parts.append(f'<text x="{x:.1f}" y="{y:.1f}" xml:space="preserve"{dim}>{spans}</text>')
     return "".join([*parts, "</g>"])
 
 

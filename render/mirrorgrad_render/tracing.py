@@ -109,7 +109,9 @@ def _steering_only(call: Call, args: Sequence[Any], ints: list[int]) -> list[int
     return [at for at, param in zip(data, function.params) if at in ints and param not in active]
 
 
-def _trace(f: Callable[..., Any], args: Sequence[Any], counts: Collection[int]) -> Call:
+def _trace(
+    f: Callable[..., Any], args: Sequence[Any], counts: Collection[int], title: str = ""
+) -> Call:
     leaves, tree = flatten(tuple(args))
     given = [
         _Count(leaf) if at in counts else float(leaf) if type(leaf) is int else leaf
@@ -119,7 +121,7 @@ def _trace(f: Callable[..., Any], args: Sequence[Any], counts: Collection[int]) 
     def call(*stand_ins: Any) -> Any:
         return f(*map_leaves(lambda x: x.number if isinstance(x, _Count) else x, stand_ins))
 
-    name, names = function_name(f), argument_names(f, len(args))
+    name, names = title or function_name(f), argument_names(f, len(args))
     call.__wrapped__, call.__name__ = f, name  # type: ignore[attr-defined]
     root = root_trace(name)
     root.variables_are_inputs = True
@@ -130,6 +132,8 @@ def _trace(f: Callable[..., Any], args: Sequence[Any], counts: Collection[int]) 
         name, arguments=[Argument("arg", LEAF)] * len(body.params), result_tree=body.tree,
         private=False,
     )  # fmt: skip
+    if not title and function.callees == (f"{name}_1",):  # f is an mg.function: it keeps its name
+        return _trace(f, args, counts, "main")
     labels = [label for pair in zip(names, tree.children) for label in leaf_names(*pair)]
     fixed = ", ".join(f"{labels[at]} = {leaves[at]}" for at in sorted(counts))
     return Call(

@@ -53,3 +53,25 @@ def number(shown, label):
         and "d_" not in line[len(label) :]
     ]
     return float(found)
+
+
+@mg.function
+def power(x, n):
+    return mg.cond(n == 0, lambda: 1.0, lambda: x * power(x, n - 1))
+
+
+def on_show(view):
+    return view._spot.picture
+
+
+def shown_lines(view):
+    """The graph's text as a browser makes it: the picture that was sent, with the frame in it."""
+    root = ElementTree.fromstring(view.canvas.picture["svg"])
+    for span in root.iter(f"{SVG}tspan"):
+        if span.get("data-slot"):
+            span.text = view.canvas.frame["texts"][int(span.get("data-slot"))]
+    return lines(root)
+
+
+def shown_number(view, label):
+    return number(shown_lines(view), label)

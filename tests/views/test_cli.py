@@ -3,9 +3,12 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
 
 import mirrorgrad as mg
-from mirrorgrad import cli, demo
+from mirrorgrad import cli, viewer
 
 
 def test_version():
@@ -22,7 +25,7 @@ def test_the_demo_learns_the_digits_and_opens_its_page(tmp_path, monkeypatch, ca
     opened = []
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DISPLAY", ":0")
-    monkeypatch.setattr(demo.webbrowser, "open", lambda url: opened.append(url) or True)
+    monkeypatch.setattr(viewer.webbrowser, "open", lambda url: opened.append(url) or True)
     assert cli.main(["demo"]) == 0
     assert float(re.search(r"accuracy: ([\d.]+)%", capsys.readouterr().out)[1]) >= 96
     page = tmp_path / "mirrorgrad-demo.html"
@@ -39,3 +42,25 @@ def test_a_bad_output_path_is_refused_before_training(tmp_path, capsys):
     assert cli.main(["demo", "-o", str(tmp_path / "absent" / "page.html")]) == 1
     printed = capsys.readouterr()
     assert printed.out == "" and "folder that exists" in printed.err
+
+
+def test_show_reads_text_relax_and_runs(tmp_path, monkeypatch, trainer):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "square.txt").write_text("def f(x: f64): return x * x")
+    trainer.run.save("saved.run")
+    relax = Path(__file__).parents[1] / "text" / "model.relax.txt"
+    for file, expected in [("square.txt", "d_x"), ("saved.run", "d_0.weight"), (relax, "Adjoint")]:
+        assert cli.main(["show", str(file), "--no-browser"]) == 0
+        assert expected in Path(Path(file).with_suffix(".html").name).read_text(encoding="utf-8")
+    assert cli.main(["show", "square.txt", "-o", "slide.svg"]) == 0
+    assert "x * x" in (tmp_path / "slide.svg").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("content", "said"), [(None, "cannot read"), (b"\ndef f(x: f64): return y", "line 2")]
+)
+def test_show_explains_a_bad_file(tmp_path, capsys, content, said):
+    if content:
+        (tmp_path / "bad").write_bytes(content)
+    assert cli.main(["show", str(tmp_path / "bad"), "-o", str(tmp_path / "page.html")]) == 1
+    assert said in capsys.readouterr().err

@@ -9,7 +9,7 @@ import pytest
 import mirrorgrad as mg
 from mirrorgrad import nn, passes
 from mirrorgrad.errors import ArgumentError, StructureError
-from views.examples import SVG, baydin, cards, lines, number, text
+from views.examples import SVG, baydin, cards, lines, number, power, text
 
 
 def close(value):
@@ -115,11 +115,6 @@ def by_while(x, n):
     return x
 
 
-@mg.function
-def power(x, n):
-    return mg.cond(n == 0, lambda: 1.0, lambda: x * power(x, n - 1))
-
-
 @pytest.mark.parametrize(("f", "slope"), [(by_range, 4), (by_while, 4), (power, 75)])
 def test_an_int_that_counts_stays_an_int(f, slope):
     assert number(lines(mg.draw(f, 5, 3)), "d_x") == slope
@@ -153,7 +148,7 @@ CONSTRUCTS = {
     "by your custom_vjp rule": lambda x: halved_gradient(x * x),
     "the path Python took": lambda x: x * x if x > 0 else -x,
     "drawn_cube(x)": lambda x: cube(x),
-    "ref_write(": with_reference,
+    "References were evaluated away": with_reference,
     "no gradient": lambda x: x * mg.stop_gradient(x),
     "power_bwd(": lambda x: mg.grad(lambda u: power(u, 3))(x) * power(x, 2),
 }

@@ -5,26 +5,16 @@ import re
 import shutil
 from pathlib import Path
 
-import nbformat
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from views.examples import baydin, number, train
+from views.lab import run_notebook
 
 SLOW = 60_000
+expect.set_options(timeout=30_000)
 IMPORTS = "import numpy as np, mirrorgrad as mg\nfrom mirrorgrad import nn, optim"
-
-
-def run_notebook(lab, page, name, cells):
-    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
-    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
-    nbformat.write(notebook, lab.folder / f"{name}.ipynb")
-    page.goto(f"{lab.url}doc/tree/{name}.ipynb?token={lab.token}")
-    page.wait_for_function(
-        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
-    )
-    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
 
 
 def drag(page, slider, fraction):
@@ -83,3 +73,72 @@ def test_a_reopened_tutorial_shows_its_pictures(lab, page):
     images = page.locator(".jp-OutputArea img:visible")
     expect(images).to_have_count(3, timeout=SLOW)
     assert images.first.evaluate("image => image.decode().then(() => image.naturalWidth)") > 500
+
+
+def shown(view, label):
+    return number(view.locator(".mg-card text").all_text_contents(), label)
+
+
+def type_in(view, label, text):
+    view.get_by_label(label, exact=True).fill(text)
+    view.get_by_label(label, exact=True).press("Enter")
+
+
+def test_the_controls_that_ask_the_kernel(lab, page):
+    loop = "lambda x, w: np.sum(mg.scan(lambda c, a: (c * a, c), x * w, np.arange(2.0, 5))[0])"
+    cells = [
+        "\n".join([IMPORTS, inspect.getsource(train)]),
+        f"mg.explain({loop}, np.arange(24.0).reshape(2, 3, 4), 2.0)",
+        "mg.explore(train())",
+        "mg.show_passes(mg.trace(lambda x: x * x, 1.0), [mg.passes.gradient, mg.passes.cse])",
+    ]
+    run_notebook(lab, page, "controls", cells)
+    expect(page.locator(".mg-view")).to_have_count(3, timeout=SLOW)
+    lesson, run, pipeline = page.locator(".mg-view").all()
+
+    lesson.press("End")
+    type_in(lesson, "Input w", "3")
+    expect(lesson.locator(".mg-graph")).to_contain_text("‖d_x‖ = 352.7")
+    type_in(lesson, "Input w", "three")
+    expect(lesson.get_by_role("alert")).to_contain_text("give a number")
+    type_in(lesson, "Find by name", "x")
+    type_in(lesson, "Slice along axis 0", "1")
+    expect(lesson.locator(".mg-numbers td").first).to_have_text("12")
+    lesson.locator(".mg-door").click()
+    lesson.get_by_role("button", name="Next loop iteration").click()
+    expect(lesson.get_by_label("Loop iteration", exact=True)).to_have_value("1")
+    lesson.press("End")
+    expect(lesson.locator(".mg-graph")).to_contain_text(f"‖d_c‖ = {12 * 24**0.5:.4g}")
+    lesson.get_by_label("Overlay").select_option("kernels")
+    expect(lesson.locator("[data-badge]", has_text="k0").first).to_be_visible()
+
+    summary, toggle = run.locator(".mg-summary"), run.get_by_role("button", name="Train or pause")
+    toggle.click()
+    expect(summary).to_contain_text(re.compile(r"Iteration ([4-9]\d|\d\d\d)"))
+    toggle.click()
+    run.get_by_label("Steps per redraw").select_option("1")
+    run.get_by_role("button", name="Op by op").click()
+    expect(run.locator(".mg-heading b")).to_have_text("Inputs")
+    run.get_by_role("button", name="Op by op").click()
+    expect(run.locator(".mg-map")).to_be_visible()
+    run.press("Home")
+    expect(summary).to_contain_text("Iteration 0:")
+    run.get_by_role("button", name="Fork from this iteration").click()
+    expect(run.locator(".mg-curve")).to_have_count(2)
+    type_in(run, "Learning rate", "0")
+    toggle.click()
+    expect(summary).to_contain_text(re.compile("Iteration [3-9]"))
+    toggle.click()
+    run.get_by_label("Branch").select_option("0")
+    expect(run.get_by_label("Learning rate")).to_have_value("0.1")
+    run.press("End")
+    expect(summary).to_contain_text(re.compile(r"Iteration ([4-9]\d|\d\d\d)"))
+    index = int(re.search(r"\d+", summary.text_content())[0])
+    expected = np.linalg.norm(train(epochs=index // 3 + 1).run[index].grads["0.weight"])
+    assert shown(run, "‖d_0.weight‖") == pytest.approx(expected, rel=1e-3)
+    expect(run.get_by_role("alert", include_hidden=True)).to_be_empty()
+
+    pipeline.get_by_role("button", name="Pass 2: cse").click()
+    expect(pipeline.locator(".mg-before nav")).to_contain_text("f_adjoint")
+    pipeline.get_by_role("button", name="Function f", exact=True).click()
+    expect(pipeline.locator(".mg-after nav")).to_have_text("Afterf")

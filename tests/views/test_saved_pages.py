@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 import mirrorgrad as mg
 from mirrorgrad_widgets import explore
-from views.examples import baydin, number
+from views.examples import baydin, number, power
 
 TEXT_OUTSIDE_ITS_CARD = """() => [...document.querySelectorAll(".mg-card text")].filter((text) => {
     const [inner, outer] = [text, text.parentNode.querySelector("rect")].map((e) => e.getBBox());
@@ -33,6 +33,7 @@ def test_every_control_of_explain(page, tmp_path):
     expect(page.locator(".mg-here")).to_contain_text("v3 = np.sin(x2)")
     expect(page.locator(".mg-twin")).to_contain_text("v3 = sin(x2)")
     expect(page.locator(".mg-used")).to_contain_text("x25")
+    expect(page.locator(".mg-numbers")).to_have_text([f"{np.sin(5):.7g}", "-1"])
     page.keyboard.press("ArrowRight")
     expect(heading).to_have_text("Backward: multiply")
 
@@ -42,9 +43,9 @@ def test_every_control_of_explain(page, tmp_path):
     expect(graph).to_contain_text("d_x2 = 1.716")
     assert page.evaluate(TEXT_OUTSIDE_ITS_CARD) == []
 
-    width = graph.locator("svg").bounding_box()["width"]
+    width = graph.locator(".mg-scroller > svg").bounding_box()["width"]
     page.get_by_role("button", name="Zoom in").click()
-    assert graph.locator("svg").bounding_box()["width"] > width
+    assert graph.locator(".mg-scroller > svg").bounding_box()["width"] > width
     page.emulate_media(color_scheme="dark")
     expect(page.locator(".mg-paper")).to_have_css("fill", "rgb(21, 23, 27)")
 
@@ -56,7 +57,7 @@ def test_explore_shows_the_runs_numbers(page, trainer, tmp_path):
         shown = number(graph.locator("text").all_text_contents(), "‖d_0.weight‖")
         assert shown == pytest.approx(np.linalg.norm(trainer.run[index].grads["0.weight"]), 1e-3)
         assert page.evaluate(TEXT_OUTSIDE_ITS_CARD) == []
-    page.locator(".mg-chart svg").first.click(position={"x": 5, "y": 40})
+    page.locator(".mg-chart .mg-area").first.click(position={"x": 5, "y": 40})
     expect(page.locator(".mg-summary")).to_contain_text("Iteration 0:")
     expect(page.locator("footer")).to_be_empty()
 
@@ -77,3 +78,91 @@ def test_markup_in_names_and_titles_stays_text(page, tmp_path):
         expect(page.locator(part)).to_contain_text(name)
     assert page.locator("img").count() == 0
     assert page.evaluate(TEXT_OUTSIDE_ITS_CARD) == []
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def shown(page, label):
+    return number(page.locator(".mg-card text").all_text_contents(), label)
+
+
+def test_a_recursion_is_walked_by_keyboard_alone(page, tmp_path):
+    show(page, mg.explain(power, 2.0, 3), tmp_path)
+    for key in ("End", "ArrowUp", "Enter", "End"):
+        page.keyboard.press(key)
+    assert shown(page, "d_x") == 12
+    expect(page.locator("text", has_text="not taken")).to_have_attribute("opacity", "0.45")
+    for key in ("ArrowUp", "Enter", "]"):
+        page.keyboard.press(key)
+    expect(page.locator(".mg-not-run nav")).to_contain_text("if truenot taken")
+    for key in ("Backspace", "End"):
+        page.keyboard.press(key)
+    assert shown(page, "d_x") == 12
+
+
+def test_a_loop_goes_iteration_by_iteration(page, tmp_path):
+    view = mg.explain(lambda x: mg.scan(lambda c, a: (c * a, c), x, np.arange(2.0, 5))[0], 1.0)
+    show(page, view, tmp_path)
+    page.keyboard.press("End")
+    page.locator(".mg-door").click()
+    assert shown(page, "d_c") == 24
+    press(page, "Next loop iteration")
+    assert shown(page, "d_c") == 12
+    page.get_by_label("Loop iteration", exact=True).fill("2")
+    page.keyboard.press("Enter")
+    assert shown(page, "d_c") == 4 and page.evaluate(TEXT_OUTSIDE_ITS_CARD) == []
+
+
+def test_the_tools_of_explore(page, trainer, tmp_path):
+    show(page, mg.explore(trainer.run), tmp_path)
+    step = trainer.run[5]
+    page.get_by_role("slider").fill("5")
+    page.get_by_label("Find by name").fill("tanh1")
+    page.keyboard.press("Enter")
+    facts = page.locator(".mg-tensor.mg-adjoint dd")
+    expect(facts.nth(1)).to_have_text(f"{step.adjoint('tanh1').max():.4g}")
+    expect(page.locator(".mg-inspector canvas, .mg-inspector .mg-chart")).to_have_count(3)
+    press(page, "Close the inspector")
+
+    page.get_by_label("Overlay").select_option("gradient")
+    norm = np.linalg.norm(step.adjoint("tanh1"))
+    expect(page.locator("[data-badge]", has_text=f"{norm:.3g}")).to_have_count(1)
+    widths = page.locator(".mg-arrow.mg-adjoint path").evaluate_all(
+        "paths => paths.map((path) => path.style.strokeWidth)"
+    )
+    assert len(set(widths)) > 1
+    page.get_by_label("Overlay").select_option("time")
+    expect(page.get_by_role("alert")).to_contain_text("does not hold that")
+
+    press(page, "Op by op")
+    press(page, "Next op")
+    expect(page.locator(".mg-heading b")).to_have_text("Forward: linear")
+    page.get_by_role("slider", name="Op").press("End")
+    expect(page.locator(".mg-heading")).to_contain_text(f"by {step.update_norms['2.bias']:.4g}")
+    press(page, "Show the optimizer's graph")
+    expect(page.locator(".mg-graph")).to_contain_text("0.weight_new")
+
+
+def test_pan_and_fit(page, trainer, tmp_path):
+    show(page, mg.explore(trainer.run), tmp_path)
+    scroller = page.locator(".mg-scroller")
+    page.mouse.move(640, 800)
+    page.mouse.down()
+    page.mouse.move(640, 700, steps=3)
+    page.mouse.up()
+    assert scroller.evaluate("node => node.scrollTop") == 100
+    press(page, "Fit the picture")
+    assert scroller.evaluate("node => node.scrollHeight - node.clientHeight") <= 1
+
+
+def test_every_control_of_show_passes(page, tmp_path):
+    program = mg.trace(baydin, 2.0, 5.0)
+    show(page, mg.show_passes(program, [mg.passes.gradient, mg.passes.simplify]), tmp_path)
+    expect(page.locator(".mg-after .mg-changed", has_text="cos(x2)")).to_have_count(1)
+    press(page, "Function baydin")
+    expect(page.locator(".mg-changed")).to_have_count(0)
+    press(page, "Pass 2: simplify")
+    press(page, "Function baydin_adjoint")
+    expect(page.locator(".mg-before .mg-here").first).to_be_visible()

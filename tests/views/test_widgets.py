@@ -75,12 +75,13 @@ def test_the_static_picture_is_displayed_before_the_widget(monkeypatch):
 def test_explore_follows_its_slider_with_one_layout(trainer):
     view = mg.explore(trainer)
     assert view.slider.max == len(trainer.run) - 1
+    layout = view.canvas.picture
     for index in (7, 2, 11):  # 2 and 11 are short batches
         view.slider.value = index
         step, frame = trainer.run[index], view.canvas.frame
         assert frame["summary"] == f"Iteration {index}: loss {step.loss:.4g}"
         assert f"{np.linalg.norm(step.grads['0.weight'].astype(float)):.4g}" in frame["texts"]
-    assert len(view.canvas.pictures) == 1
+    assert view.canvas.picture is layout
 
 
 def test_an_error_in_the_callback_shows_in_the_widget(trainer, monkeypatch):
@@ -97,7 +98,7 @@ def test_an_error_in_the_callback_shows_in_the_widget(trainer, monkeypatch):
 def test_a_diverging_run_shows_where_it_broke(tmp_path):
     run = train(lr=1e4).run
     view = mg.explore(run)
-    fault = view.canvas.content["charts"][0]["fault"]
+    fault = view.canvas.content["chart"]["fault"]
     assert fault == np.flatnonzero(~np.isfinite(run.losses))[0]
     view.slider.value = fault
     assert view.canvas.frame["fault"]["text"].endswith("square(t1)") and not view.canvas.error

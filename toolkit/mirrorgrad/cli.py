@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mirrorgrad import __version__
-from mirrorgrad.errors import MirrorgradError
+from mirrorgrad.errors import MirrorgradError, ParseError
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -24,6 +24,21 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument(
         "--no-browser", action="store_true", help="write the page, but do not open it"
     )
+    about = "open a program's text or a saved run as an interactive page"
+    show = commands.add_parser("show", help=about, description=f"{about.capitalize()}.")
+    show.add_argument(
+        "file", type=Path, metavar="FILE",
+        help="Mirrorgrad's text form, a TVM Relax module, or what Run.save wrote",
+    )  # fmt: skip
+    show.add_argument(
+        "-o", "--output", type=Path, metavar="FILE",
+        help="write this .html, .svg, .png, .pdf or .dot file, and open nothing "
+        "(default: FILE's name with .html, in the current folder)",
+    )  # fmt: skip
+    show.add_argument("--entry", metavar="NAME", help="which function of a program to show")
+    show.add_argument(
+        "--no-browser", action="store_true", help="write the page, but do not open it"
+    )
     return parser
 
 
@@ -34,11 +49,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help()
         return 0
     from mirrorgrad.demo import run_demo
+    from mirrorgrad.viewer import show_file
 
     try:
-        run_demo(options.output, open_browser=not options.no_browser)
+        if options.command == "show":
+            show_file(options.file, options.output, options.entry, not options.no_browser)
+        else:
+            run_demo(options.output, open_browser=not options.no_browser)
     except MirrorgradError as error:
-        print(f"mirrorgrad: {error.problem}\n  Fix: {error.fix}", file=sys.stderr)
+        plain = f"{error.problem}\n  Fix: {error.fix}"
+        print(f"mirrorgrad: {error if isinstance(error, ParseError) else plain}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

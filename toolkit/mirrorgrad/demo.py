@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import sys
-import webbrowser
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +11,7 @@ from mirrorgrad.display import explore
 from mirrorgrad.errors import ArgumentError, MirrorgradError
 from mirrorgrad.nn.randomness import seed
 from mirrorgrad.train.trainer import Trainer
+from mirrorgrad.viewer import announce
 
 
 class MissingPackageError(MirrorgradError, ImportError):
@@ -60,12 +58,4 @@ def run_demo(output: Path, open_browser: bool) -> None:
 
     title = f"Learning handwritten digits: {accuracy:.1%} right on held-out images"
     explore(run).save_html(output, title)
-    print(f"Wrote {output}", flush=True)
-    if open_browser and not (_has_screen() and webbrowser.open(output.as_uri())):
-        print("No browser could be opened here. Open that file in one.")
-
-
-def _has_screen() -> bool:
-    """Without one, `webbrowser` may start a text browser, which takes over the terminal."""
-    variables = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
-    return sys.platform != "linux" or any(map(os.environ.get, variables))
+    announce(output, open_browser)

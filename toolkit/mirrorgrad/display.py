@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mirrorgrad.ir.program import Program
     from mirrorgrad_render import Picture
-    from mirrorgrad_widgets import Explanation, Explorer
+    from mirrorgrad_widgets import Explanation, Explorer, Pipeline
 
-__all__ = ["draw", "explain", "explore"]
+__all__ = ["draw", "explain", "explore", "show_passes"]
 
 
 def draw(
@@ -22,6 +24,7 @@ def draw(
 
     `f` is a function, a `Program`, an `nn.Module`, a `Trainer`, or one step of a run, `run[t]`.
     With arguments, the picture shows every value and gradient; a `TensorType` gives only a shape.
+    A trainer's arguments are one batch `x, y`, on which it takes no step.
 
     `entry` picks a function of a program, and `adjoint=False` draws it as it is, in one column.
     A graph of more than `fold_above` ops is folded, module by module. By default that is 40, and
@@ -44,20 +47,48 @@ def explain(
 
     >>> explain(lambda x1, x2: np.log(x1) + x1 * x2 - np.sin(x2), 2, 5)
     """
-    from mirrorgrad_render import subject_of
     from mirrorgrad_widgets import Explanation
 
-    return Explanation(subject_of(f, args, entry), fold_above)
+    return Explanation(f, args, entry, fold_above)
 
 
-def explore(run: Any, *, fold_above: int | None = None) -> Explorer:
+def explore(
+    run: Any,
+    x: Any = None,
+    y: Any = None,
+    *,
+    batch_size: int | None = None,
+    fold_above: int | None = None,
+) -> Explorer:
     """Go through a training run, iteration by iteration, with the numbers of each on the graph.
 
-    `run` is a `Run`, or a `Trainer` that has made some steps. The widget's `.slider` is the
-    iteration, and `.save_html(path)` writes a page that needs no kernel.
+    `run` is a `Run` or a `Trainer`. With a trainer the view can also train, change the learning
+    rate, and fork. It trains on `x, y` in batches of `batch_size`, or else as the latest `fit` did.
+    A trainer that has taken no step takes its first one here.
+
+    The widget's `.slider` is the iteration, and `.save_html(path)` writes a page that needs no
+    kernel.
 
     >>> explore(trainer.fit(x, y, epochs=20, batch_size=32))
     """
     from mirrorgrad_widgets import Explorer
 
-    return Explorer(run, fold_above)
+    data = None if x is None else {"x": x, "y": y, "batch_size": batch_size}
+    return Explorer(run, data, fold_above)
+
+
+def show_passes(
+    program: Program,
+    passes: Sequence[Callable[[Program], Program]],
+    *,
+    fold_above: int | None = None,
+) -> Pipeline:
+    """Apply the passes in turn, and show the graph and the text before and after each.
+
+    The widget's `.slider` is the pass, and `.programs` holds the program before and after each.
+
+    >>> show_passes(trace(f, 2.0, 5.0), [passes.gradient, passes.simplify, passes.dead_code])
+    """
+    from mirrorgrad_widgets import Pipeline
+
+    return Pipeline(program, passes, fold_above)

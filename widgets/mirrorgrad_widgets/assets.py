@@ -5,8 +5,12 @@ from __future__ import annotations
 import re
 from importlib.resources import files
 
-#: In the order of their imports.
-_SHARED_MODULES = ("dom.js", "graph.js", "lesson.js", "chart.js", "view.js")
+#: In the order of their imports. They end up in one scope, so their top-level names must differ.
+_SHARED_MODULES = (
+    "dom", "colours", "chart", "maps", "viewport", "overlays", "graph", "toolbar", "lesson",
+    "inspector", "timeline", "training", "debugger", "pipeline", "view",
+)  # fmt: skip
+_SHEETS = ("view", "graph", "panels")
 _IMPORT = re.compile(r"^import .*;\n", re.MULTILINE)
 
 
@@ -14,6 +18,10 @@ def asset(name: str) -> str:
     return (files(__package__) / "static" / name).read_text(encoding="utf-8")
 
 
-def script(entry: str) -> str:
+def script(*entry: str) -> str:
     """One module that holds `entry` and all it imports, since neither host can fetch files."""
-    return "\n".join(_IMPORT.sub("", asset(name)) for name in (*_SHARED_MODULES, entry))
+    return "\n".join(_IMPORT.sub("", asset(f"{name}.js")) for name in (*_SHARED_MODULES, *entry))
+
+
+def style_sheet(*extra: str) -> str:
+    return "\n".join(asset(f"{name}.css") for name in (*_SHEETS, *extra))

@@ -2,25 +2,119 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from mirrorgrad_render import Subject, picture_of
+import numpy as np
+
+from mirrorgrad.errors import ArgumentError
+from mirrorgrad.ir.function import Function
+from mirrorgrad.ir.program import Program
+from mirrorgrad.ir.tree import flatten, map_leaves
+from mirrorgrad.trace.subroutine import argument_names, leaf_names
+from mirrorgrad_render import subject_of
+from mirrorgrad_render.equations import plain_text
+from mirrorgrad_widgets.debugger import Debugger
+from mirrorgrad_widgets.inspector import Selection
 from mirrorgrad_widgets.lesson import lesson_of
-from mirrorgrad_widgets.view import View
+from mirrorgrad_widgets.page import Album, Data
+from mirrorgrad_widgets.places import Place, Spot, Stage, level_of
+
+_MAX_INPUTS = 12
 
 
-class Explanation(View):
+class Explanation(Debugger):
     """`slider.value` is the step on show: the inputs, each op, and then each op's adjoint."""
 
-    def __init__(self, subject: Subject, fold_above: int | None = None) -> None:
-        picture = picture_of(subject, fold_above)
-        #: For each step: its `title`, `text`, `cards`, `rows` of equations, `arrays` and `source`.
-        self.steps: list[dict[str, Any]] = lesson_of(picture)
-        content = {
-            "last": len(self.steps) - 1,
-            "label": "Step",
-            "interval": 1500,
-            "steps": self.steps,
-        }
-        frame = {"index": 0, "picture": 0, **picture.reading._asdict()}
-        super().__init__(picture, content, frame, "Backpropagation, step by step")
+    def __init__(
+        self, f: Any, args: Sequence[Any] = (), entry: str | None = None,
+        fold_above: int | None = None,
+    ) -> None:  # fmt: skip
+        self._root = subject_of(f, args, entry)
+        self._f, self._entry, self._fold_above = f, entry, fold_above
+        # Copies, so that an edit here is made to the numbers on show, whatever other cells did.
+        self._args = map_leaves(lambda x: x.copy() if isinstance(x, np.ndarray) else x, tuple(args))
+        self._stage = Stage(fold_above, roomy=False)
+        spot = self._find(())
+        super().__init__("Backpropagation, step by step", "Step", interval=1500)
+        #: The step at which each level was left, to come back to.
+        self._left_at: dict[Place, int] = {}
+        self.picture, self._spot = spot.picture, spot
+        self._show(spot, None)
+
+    @property
+    def steps(self) -> list[Data]:
+        """Each step's `title`, `text`, `cards`, `rows` of equations, `arrays` and `source`."""
+        return self.canvas.frame["steps"]
+
+    def _find(self, place: Place) -> Spot:
+        return self._stage.find(self._root, place)
+
+    def _frame(self, spot: Spot) -> Data:
+        return super()._frame(spot) | {"steps": lesson_of(spot.picture)}
+
+    def _show(self, spot: Spot, selection: Selection | None) -> None:
+        before, index = self._spot, self.slider.value
+        was_done = 0 < index == self.slider.max
+        self._left_at[level_of(before.place)] = index
+        with self.canvas.hold_sync():
+            super()._show(spot, selection)
+            last = len(self.steps) - 1
+            if len(spot.crumbs) > len(before.crumbs):
+                index = last if was_done else 0
+            elif len(spot.crumbs) < len(before.crumbs):
+                index = self._left_at.get(level_of(spot.place), 0)
+            elif was_done:
+                index = last
+            inputs = [{"name": name, "text": str(x)} for name, (_, x) in self._scalars().items()]
+            self._set_range(last, index, kind="explain", inputs=inputs)
+
+    def _scalars(self) -> dict[str, tuple[int, Any]]:
+        """The inputs that can be edited, by name: each one's place among the leaves, and value."""
+        leaves, tree = flatten(self._args)
+        if isinstance(self._f, Program | Function):
+            names = [argument.name for argument in self._root.function.arguments]
+        else:
+            names = argument_names(self._f, len(self._args)) if callable(self._f) else []
+        labels = [label for pair in zip(names, tree.children) for label in leaf_names(*pair)]
+        found = [
+            (plain_text(label), (at, leaf))
+            for at, (label, leaf) in enumerate(zip(labels, leaves))
+            if isinstance(leaf, int | float | np.number) and not isinstance(leaf, bool)
+        ]
+        return dict(found[:_MAX_INPUTS])
+
+    def set_input(self, name: str, value: float | str) -> None:
+        """Change a scalar input. The function is traced again: it may now branch otherwise."""
+        scalars = self._scalars()
+        if name not in scalars:
+            known = ", ".join(scalars) or "a function with a scalar argument"
+            raise ArgumentError(f"there is no scalar input {name!r}", f"try {known}")
+        (at, old), (leaves, tree) = scalars[name], flatten(self._args)
+        leaves[at] = _like(old, value, name)
+        args = tree.build(leaves)
+        root, stage = subject_of(self._f, args, self._entry), Stage(self._fold_above, roomy=False)
+        is_same = root.forward == self._root.forward
+        spot = stage.find(root, self._spot.place if is_same else ())
+        self._root, self._args, self._stage = root, args, stage
+        self._show(spot, self._selection if is_same and spot.place == self._spot.place else None)
+        self.picture = self._find(()).picture
+
+    def _commands(self) -> dict[str, Callable[..., Any]]:
+        return super()._commands() | {"edit": self.set_input}
+
+    def _album(self) -> Album:
+        album = Album()
+        self._add_places(album, self._frame)
+        return album
+
+
+def _like(old: Any, given: float | str, name: str) -> Any:
+    """The number that was given, of the same type as the one that it replaces where it can be."""
+    try:
+        number = float(given)
+    except (TypeError, ValueError):
+        raise ArgumentError(f"{name} cannot be {given!r}", "give a number, such as 0.5") from None
+    if isinstance(old, int | np.integer):
+        return type(old)(number) if number.is_integer() and abs(number) < 2**53 else number
+    return type(old)(number)

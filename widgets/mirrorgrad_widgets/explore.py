@@ -2,122 +2,249 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from mirrorgrad.errors import ArgumentError, StructureError
-from mirrorgrad.ir.function import Function
-from mirrorgrad.train.run import Run, Step
+from mirrorgrad.ir.graph import Value
+from mirrorgrad.train.replay import ForgottenStepError
+from mirrorgrad.train.run import Run
 from mirrorgrad.train.trainer import Trainer
-from mirrorgrad_render import Picture, picture_of, subject_of
-from mirrorgrad_render.scene import Reading, Scene, Side, card_key
+from mirrorgrad_render import subject_of
+from mirrorgrad_render.subject import optimizer_of
 from mirrorgrad_render.summaries import show_scalar
-from mirrorgrad_widgets.charts import chart_of, first_fault
-from mirrorgrad_widgets.view import Frame, View
+from mirrorgrad_widgets import page
+from mirrorgrad_widgets.charts import chart_of, first_fault, gradient_map
+from mirrorgrad_widgets.debugger import Debugger
+from mirrorgrad_widgets.faults import fault_in
+from mirrorgrad_widgets.history import Histories
+from mirrorgrad_widgets.inspector import Selection
+from mirrorgrad_widgets.lesson import lesson_of
+from mirrorgrad_widgets.live import Branches
+from mirrorgrad_widgets.page import Album, Data
+from mirrorgrad_widgets.places import Place, Spot, Stage, level_of
+from mirrorgrad_widgets.plots import Plots
+from mirrorgrad_widgets.updates import update_steps
 
-_MAX_SAVED_FRAMES = 300
-_MAX_SAVED_BYTES = 4_000_000
+_MAX_SAVED_FRAMES, _MAX_SAVED_DETAILS = 300, 24
+#: The longest that one request from the browser trains for, so that Pause takes effect soon.
+_SECONDS_PER_REDRAW = 0.25
 
 
-class Explorer(View):
+class _Iteration:
+    """One step of a run, replayed."""
+
+    def __init__(self, run: Run, index: int) -> None:
+        self.run, self.step = run, run[index]
+        self.subject = subject_of(self.step)
+        self.optimizer = functools.cache(lambda: optimizer_of(self.step))
+
+
+class Explorer(Debugger):
     """`slider.value` is the iteration on show. Its numbers are from before its update."""
 
-    def __init__(self, run: Run | Trainer, fold_above: int | None = None) -> None:
-        self.run = _run_of(run)
-        self._fold_above = fold_above
-        # A batch of another shape may have been traced anew, and then needs a picture of its own.
-        self._pictures: list[tuple[Function, Picture]] = []
-        frame, losses, norms = self._frame(0), self.run.losses, self.run.gradient_norms
-        self._fault = first_fault(losses, *norms.values())
-        content = {
-            "last": len(self.run) - 1,
-            "label": "Iteration",
-            "interval": 100,
-            "charts": [chart_of("Loss", {"loss": losses}), chart_of("Gradient norm", norms)],
-        }
-        super().__init__(self._pictures[0][1], content, frame, "A training run, step by step")
-        self.slider.observe(self._follow, "value")
-
-    def _frame(self, index: int) -> Frame:
-        step = self.run[index]
-        function = step.program[step.program.entry]
-        if all(function is not known for known, _ in self._pictures):
-            picture = picture_of(subject_of(step), self._fold_above, roomy=True)
-            self._pictures.append((function, picture))
-        at = next(at for at, (known, _) in enumerate(self._pictures) if known is function)
-        scene = self._pictures[at][1].scene
-        reading = scene.read(step.values)
-        summary = f"Iteration {index:,}: loss {show_scalar(step.loss)}"
-        return {
-            "index": index,
-            "picture": at,
-            "summary": summary,
-            "fault": _fault_in(scene, reading, step),
-            **reading._asdict(),
-        }
-
-    def _send_pictures(self) -> None:
-        self.canvas.pictures = [picture.svg for _, picture in self._pictures]
-
-    def _follow(self, change: Mapping[str, Any]) -> None:
+    def __init__(
+        self, run: Run | Trainer, data: Mapping[str, Any] | None = None,
+        fold_above: int | None = None,
+    ) -> None:  # fmt: skip
+        self._branches = Branches(run, data) if isinstance(run, Trainer) else None
+        if self._branches and data and not len(self._branches.trainer.run):
+            self._branches.train(1)
+        #: The run on show. After a fork, that is the fork's.
+        self.run = _run_of(run, data)
+        self._stage, self._is_stepping = Stage(fold_above, roomy=True), False
         try:
-            frame = self._frame(change["new"])
-        except Exception as error:  # a callback has no cell to report to
-            self.canvas.error = f"Iteration {change['new']:,} cannot be shown. {error}"
-            return
+            self._iteration = _Iteration(self.run, 0)
+        except ForgottenStepError:
+            self._iteration = _Iteration(self.run, -1)
+        self._spot = self._find(())
+        super().__init__("A training run, step by step", "Iteration", interval=100)
+        self.picture, self._plots = self._spot.picture, Plots(self.run, None)
+        self._histories = functools.cache(Histories)
+        self._redraw(self._iteration.step.index)
+
+    # What is on show
+
+    def _find(self, place: Place) -> Spot:
+        return self._stage.find(self._iteration.subject, place, self._iteration.optimizer)
+
+    def _frame(self, spot: Spot, with_steps: bool | None = None) -> Data:
+        step, picture = self._iteration.step, spot.picture
+        is_outermost = not level_of(spot.place)
+        frame: Data = super()._frame(spot) | {
+            "index": step.index,
+            "summary": f"Iteration {step.index:,}: loss {show_scalar(step.loss)}",
+            "fault": fault_in(picture.scene, picture.reading, step) if is_outermost else None,
+            "plots": self._plots.at(step),
+        }
+        if self._is_stepping if with_steps is None else with_steps:
+            frame["steps"] = lesson_of(picture)
+            if is_outermost:
+                frame["steps"] += update_steps(picture, self._iteration.optimizer())
+        return frame
+
+    def _inspection(self, spot: Spot, selection: Selection) -> Data:
+        inspection = super()._inspection(spot, selection)
+        if inspection.get("value") and not level_of(spot.place):
+            name = spot.subject.forward.names[Value(*inspection["value"])]
+            inspection["history"] = self._histories(self._iteration.run).chart(name)
+        return inspection
+
+    def _move_to(self, iteration: _Iteration, plots: Plots) -> None:
+        before = self._iteration, self._plots
+        self._iteration, self._plots = iteration, plots
+        try:
+            self._go(self._spot.place)
+        except BaseException:
+            self._iteration, self._plots = before
+            raise
+
+    def _follow_slider(self) -> None:
+        self._move_to(_Iteration(self.run, self.slider.value), self._plots)
+
+    def _redraw(self, index: int) -> None:
+        """Take in the run as it is now, and show this iteration of it."""
+        run, branches, iteration = self.run, self._branches, _Iteration(self.run, index)
+        curves = {"loss": run.losses}
+        if branches and len(branches.trainers) > 1:
+            curves = {n: each.run.losses for n, each in zip(branches.names, branches.trainers)}
+        chart = chart_of("Loss", curves)
+        chart["fault"] = first_fault(run.losses, *run.gradient_norms.values())
+        chart["current"] = branches.current if branches else 0
         with self.canvas.hold_sync():
-            self._send_pictures()
-            self.canvas.frame, self.canvas.error = frame, ""
+            self._move_to(iteration, Plots(run, iteration.step))
+            self._set_range(
+                len(run) - 1, index, kind="explore", chart=chart, plots=self._plots.backdrops,
+                map=gradient_map(run.gradient_norms), training=branches and branches.controls(),
+                extent=max(map(len, curves.values())) - 1,
+            )  # fmt: skip
 
-    def _saved_frames(self) -> tuple[Sequence[Frame], str]:
-        count = self.slider.max + 1
-        most = min(_MAX_SAVED_FRAMES, _MAX_SAVED_BYTES // len(json.dumps(self.canvas.frame)))
-        chosen = set(
-            np.linspace(0, count - 1, min(max(most, 2), count)).round().astype(int).tolist()
-        )
-        if self._fault is not None:
-            chosen.update(range(max(self._fault - 5, 0), min(self._fault + 2, count)))
-        frames = [self._frame(index) for index in sorted(chosen)]
-        self._send_pictures()
-        note = (
-            f"To stay small, this page holds the graph's numbers for {len(frames):,} of the "
-            f"{count:,} iterations. In a notebook, mg.explore(run) reaches them all."
-        )
-        return frames, note if len(frames) < count else ""
+    def refresh(self) -> None:
+        """Take in what other cells have trained since. Pointing at the view does this too."""
+        controls = self._branches and self._branches.controls()
+        if (len(self.run) - 1, controls) != (self.slider.max, self._content["training"]):
+            self._redraw(min(self.slider.value, len(self.run) - 1))
+
+    def step_through(self, on: bool = True) -> None:
+        """Show each iteration op by op: forward, adjoint, and the optimizer's update."""
+        self._is_stepping = on
+        self._show(self._spot, self._selection)
+
+    def _commands(self) -> dict[str, Callable[..., Any]]:
+        return super()._commands() | {
+            "refresh": self.refresh, "step": self.step_through, "fork": self.fork,
+            "train": functools.partial(self.train, seconds=_SECONDS_PER_REDRAW),
+            "rate": self.set_learning_rate, "switch": self.switch,
+        }  # fmt: skip
+
+    # Training
+
+    @property
+    def _live(self) -> Branches:
+        if self._branches is None:
+            raise ArgumentError("a Run cannot train", "pass its trainer: mg.explore(trainer)")
+        return self._branches
+
+    @property
+    def trainers(self) -> list[Trainer]:
+        """The trainer that was given, and then each fork."""
+        return list(self._live.trainers)
+
+    def train(self, steps: int = 1, seconds: float | None = None) -> None:
+        """Take more steps on the branch on show, and move to the last of them."""
+        self._live.train(steps, seconds)
+        self._redraw(len(self.run) - 1)
+
+    def set_learning_rate(self, lr: float | str) -> None:
+        """For the next steps of the branch on show."""
+        self._live.set_learning_rate(lr)
+        self.refresh()
+
+    def fork(self, lr: float | str | None = None) -> Trainer:
+        """Take the iteration on show again in a new trainer, which then is the one on show."""
+        self._live.fork(self.slider.value, lr)
+        self.switch(len(self._live.trainers) - 1)
+        return self._live.trainer
+
+    def switch(self, branch: int) -> None:
+        """Show another of `trainers`."""
+        live = self._live
+        if branch not in range(len(live.trainers)):
+            raise ArgumentError(f"there is no branch {branch!r}", "give an index of view.trainers")
+        before = live.current, self.run
+        live.current, self.run = branch, live.trainers[branch].run
+        try:
+            self._redraw(min(self.slider.value, len(self.run) - 1))
+        except BaseException:
+            live.current, self.run = before
+            raise
+
+    # The saved page
+
+    def _album(self) -> Album:
+        self.refresh()
+        shown, album = self._iteration, Album()
+        try:
+            self._add_iterations(album)
+            self._iteration = shown
+            self._add_places(
+                album, lambda spot: self._frame(spot, with_steps=True), (("optimizer",),)
+            )
+        finally:
+            self._iteration = shown
+        return album
+
+    def _add_iterations(self, album: Album) -> None:
+        """Plain frames get half of the budget, and those with every detail a quarter."""
+        count, fault = len(self.run), self._content["chart"]["fault"]
+
+        def add(into: Album, index: int, in_detail: bool) -> None:
+            self._iteration = _Iteration(self.run, index)
+            spot = self._find(())
+            frame = self._frame(spot, with_steps=in_detail)
+            frame |= {"inspections": self._inspections(spot)} if in_detail else {}
+            into.add(frame, self._sheet(spot).data)
+
+        def spaced(share: float, most: int, in_detail: bool, among: list[int]) -> set[int]:
+            trial = Album(pictures={self._find(()).layout_id: {}})
+            add(trial, self._iteration.step.index, in_detail)
+            fitting = max(min(most, int(page.BUDGET * share / trial.size), len(among)), 2)
+            return {among[at] for at in np.linspace(0, len(among) - 1, fitting).round().astype(int)}
+
+        chosen = spaced(0.5, _MAX_SAVED_FRAMES, False, list(range(count)))
+        detailed = spaced(0.25, _MAX_SAVED_DETAILS, True, sorted(chosen))
+        if fault is not None:
+            chosen.update(range(max(fault - 5, 0), min(fault + 2, count)))
+            detailed.add(fault)
+        for index in sorted(chosen):
+            try:
+                add(album, index, index in detailed)
+            except ForgottenStepError:
+                continue
+        held, whole = len(album.frames), sum("steps" in frame for frame in album.frames)
+        if whole < count:
+            share = f"{held:,} of the" if held < count else "all"
+            album.leaves_out(
+                f"holds the graph's numbers for {share} {count:,} iterations, and the inspector "
+                f"and the single ops for {whole:,} of them"
+            )
 
 
-def _fault_in(scene: Scene, reading: Reading, step: Step) -> dict[str, str] | None:
-    """Where a loss or gradient that is NaN or inf comes from. A mask's harmless -inf is neither."""
-    side: Side = "adjoint" if np.isfinite(step.loss) else "forward"
-    if side == "adjoint" and np.isfinite([*step.gradient_norms.values()]).all():
-        return None
-    faulty = {at for at in range(len(scene.twins)) if card_key(side, at) in reading.faulty}
-    if not faulty:
-        return None
-    start = max(faulty)  # the last op: the first of the backward pass, or the loss itself
-    if side == "forward":
-        chain = {start}
-        for link in sorted(scene.links, key=lambda link: -link.target):
-            if link.target in chain and link.source in faulty:
-                chain.add(link.source)
-        start = min(chain)
-    name = "".join(span.text for span in scene.twins[start].forward.lines[0]).rstrip(" =")
-    where = "at" if side == "forward" else "in the adjoint of"
-    return {"card": card_key(side, start), "text": f"NaN or inf starts {where} {name}"}
-
-
-def _run_of(given: Any) -> Run:
+def _run_of(given: Any, data: Mapping[str, Any] | None) -> Run:
     run = given.run if isinstance(given, Trainer) else given
     if not isinstance(run, Run):
         raise StructureError(
             f"explore takes a Run or a Trainer, but got a {type(given).__name__}",
             "pass what trainer.fit returns; to step through a function, use mg.explain",
         )
+    if data and run is given:
+        raise ArgumentError("a Run cannot train on new data", "pass its trainer, or no data")
     if not len(run):
         raise ArgumentError(
-            "this run has no iterations yet", "call trainer.fit or trainer.update first"
+            "this run has no iterations yet",
+            "call trainer.fit first, or pass the data too: mg.explore(trainer, x, y)",
         )
     return run

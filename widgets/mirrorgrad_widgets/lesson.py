@@ -15,7 +15,14 @@ from mirrorgrad_render.cards import place_of
 from mirrorgrad_render.equations import Term, listed, plain_text
 from mirrorgrad_render.folding import is_source
 from mirrorgrad_render.scene import Twin, card_key
-from mirrorgrad_render.summaries import is_faulty, is_listed, show_array, show_elements, show_type
+from mirrorgrad_render.summaries import (
+    is_faulty,
+    is_listed,
+    show_array,
+    show_elements,
+    show_norm,
+    show_type,
+)
 
 Step: TypeAlias = dict[str, Any]
 Row: TypeAlias = dict[str, Any]
@@ -23,6 +30,7 @@ Row: TypeAlias = dict[str, Any]
 Named: TypeAlias = list[tuple[str, Value | None]]
 _FAULT = "NaN or inf starts here:"
 _MAX_ROWS = 8
+_MAX_LISTED = 6
 _MAX_FOLDED_ROWS = 3
 _MAX_ARRAYS = 3
 _CONTEXT_LINES = 3
@@ -42,10 +50,15 @@ def lesson_of(picture: Picture) -> list[Step]:
     return [*steps, lesson.end()] if backward else steps
 
 
-def _row(name: str, *sides: str | None, law: str = "", result: str | None = None) -> Row:
+def equation_row(name: str, *sides: str | None, law: str = "", result: str | None = None) -> Row:
     """`name = side = side = result`, with no side said twice."""
     distinct = [side for side in dict.fromkeys(sides) if side and side not in (name, result)]
     return {"law": law, "name": name, "sides": distinct, "result": result}
+
+
+def _few(named: Named) -> Named:
+    """Previews of a few arrays, or of none: a longer list takes all the room."""
+    return named if len(named) <= _MAX_ARRAYS else []
 
 
 def _source(origin: Origin) -> dict[str, Any] | None:
@@ -65,8 +78,7 @@ class _Lesson:
     def __init__(self, picture: Picture) -> None:
         self.equations = picture.equations
         self.subject, self.function = self.equations.subject, self.equations.forward
-        table = self.subject.table
-        self.target = self.equations.names.get(table.target, "out") if table else ""
+        self.target = self.equations.goal
 
     def nodes(self, twin: Twin) -> list[Node]:
         return [self.function.nodes[node] for node in twin.nodes]
@@ -76,9 +88,13 @@ class _Lesson:
         values = [Value(node.id) for node in nodes if Value(node.id) in self.equations.names]
         named = [(self.equations.name(value), self.subject.computed(value)) for value in values]
         text = "The forward pass starts from these."
+        if len(named) > _MAX_LISTED:
+            text = f"The forward pass starts from {len(named):,} inputs. The first are:"
         cards = [card_key("forward", at) for at, _ in sources]
         origin = nodes[0].origin if nodes else Origin()
-        return self._step("forward", "Inputs", text, cards, self._listing(named), named, origin)
+        return self._step(
+            "forward", "Inputs", text, cards, self._listing(named), _few(named), origin
+        )
 
     def forward(self, at: int, twin: Twin) -> Step:
         equations, nodes = self.equations, [n for n in self.nodes(twin) if not is_source(n)]
@@ -92,7 +108,7 @@ class _Lesson:
             results = self._forward_flow(node)[1]
             sides = equations.definition(node), equations.definition(node, equations.number)
             result = self._written(results[0][1]) if len(results) == 1 else None
-            rows.append(_row(equations.targets(node), *sides, result=result))
+            rows.append(equation_row(equations.targets(node), *sides, result=result))
             rows += self._listing(results) if len(results) > 1 else []
         operands, results = self._forward_flow(nodes[-1])
         return self._step(
@@ -117,6 +133,8 @@ class _Lesson:
             text = f"{_FAULT} {culprit.op.name} receives a finite adjoint."
         elif len(ops) > 1:
             text = "They are folded into one card. The first to run is:"
+        elif any(value in self.subject.seeded for value in own):
+            text = "The adjoint of this result arrives from outside."
         elif self.subject.table and self.subject.table.target in own:
             text = f"The backward pass starts with ∂{self.target}/∂{self.target} = 1."
         elif any(len(equations.terms_to[value]) > 1 for value in own):
@@ -148,11 +166,19 @@ class _Lesson:
         params = [param for param in self.function.params if self.subject.adjoint(param)]
         named = [(self.equations.adjoint_name(p), self.subject.adjoint(p)) for p in params]
         rows = [
-            {**row, "law": f"∂{self.target}/∂{self.equations.name(param)}"}
-            for row, param in zip(self._listing(named), params)
+            {**row, "law": self._law(param)} for row, param in zip(self._listing(named), params)
         ]
         text = "One backward pass gave the gradient for every input."
-        return self._step("adjoint", "Done", text, [], rows, named, Origin())
+        if self.subject.seeded:
+            text = "These are sent back, and added to what other uses of each input send."
+        if len(params) > _MAX_LISTED:
+            text += " The first few are:"
+        return self._step("adjoint", "Done", text, [], rows, _few(named), Origin())
+
+    def _law(self, value: Value) -> str:
+        law = f"∂{self.target}/∂{self.equations.name(value)}"
+        is_share = self.subject.seeded and value in self.function.params
+        return f"{law}, this share of it" if is_share else law
 
     def _total(self, value: Value) -> Row:
         equations, terms = self.equations, self.equations.terms_to[value]
@@ -161,9 +187,9 @@ class _Lesson:
         if 1 < len(parts) <= _MAX_ROWS and None not in parts:
             numbers = " + ".join(f"({p})" if p[0] == "-" else p for p in parts if p)
         found = self.subject.adjoint(value)
-        return _row(
+        return equation_row(
             equations.adjoint_name(value), equations.total(value), numbers,
-            law=f"∂{self.target}/∂{equations.name(value)}",
+            law=self._law(value),
             result=self._written(found) or self._shape(found),
         )  # fmt: skip
 
@@ -175,12 +201,12 @@ class _Lesson:
         result = self._written(term.value)
         numbers = equations.rule_in_numbers(term) if result else None
         law = f"∂{self.target}/∂{user} · ∂{user}/∂{equations.name(term.source)}" if user else ""
-        return _row(term.name, symbols, numbers, law=law, result=result)
+        return equation_row(term.name, symbols, numbers, law=law, result=result)
 
     def _listing(self, named: Named) -> list[Row]:
         return [
-            _row(name, result=self._written(value) or self._shape(value))
-            for name, value in named[:_MAX_ROWS]
+            equation_row(name, result=self._written(value) or self._shape(value))
+            for name, value in named[:_MAX_LISTED]
         ]
 
     def _number(self, value: Value | None) -> Any:
@@ -200,7 +226,11 @@ class _Lesson:
 
     def _shape(self, value: Value | None) -> str | None:
         type_ = value and self.subject.function.type_of(value)
-        return f"array of {show_type(type_)}" if getattr(type_, "shape", ()) else None
+        if not getattr(type_, "shape", ()):
+            return None
+        number = self._number(value)
+        norm = "" if number is None else f", norm {show_norm(number)}"
+        return f"array of {show_type(type_)}{norm}"
 
     def _turns_faulty(self, given: Named, made: Named) -> bool:
         before, after = ([is_faulty(self._number(v)) for _, v in each] for each in (given, made))

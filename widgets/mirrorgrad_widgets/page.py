@@ -4,20 +4,54 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from html import escape
 from string import Template
-from typing import Any
+from typing import Any, TypeAlias
 
-from mirrorgrad_widgets.assets import asset, script
+from mirrorgrad_widgets.assets import asset, script, style_sheet
+
+#: Plain data, on its way to the browser.
+Data: TypeAlias = dict[str, Any]
+BUDGET = 6_000_000
 
 
-def write_page(title: str, note: str, state: Mapping[str, Any]) -> str:
+@dataclass
+class Album:
+    """The frames that a saved page can show, and their pictures."""
+
+    frames: list[Data] = field(default_factory=list)
+    pictures: dict[int, Data] = field(default_factory=dict)
+    #: What the page should say about anything that is left out.
+    notes: list[str] = field(default_factory=list)
+    size: int = 0
+
+    def add(self, frame: Data, picture: Data) -> None:
+        self.frames.append(frame)
+        self.size += len(_encoded(frame))
+        if picture["id"] not in self.pictures:
+            self.pictures[picture["id"]] = picture
+            self.size += len(_encoded(picture))
+
+    @property
+    def is_full(self) -> bool:
+        return self.size > BUDGET
+
+    def leaves_out(self, what: str) -> None:
+        self.notes.append(f"To stay near {BUDGET / 1e6:g} MB and quick to write, this page {what}.")
+
+
+def _encoded(data: Any) -> str:
     # With no "<" left in it, nothing in the data can close its script element.
-    data = json.dumps(state, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    return json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+
+
+def write_page(title: str, content: Mapping[str, Any], album: Album) -> str:
+    state = {"content": content, "frames": album.frames, "pictures": album.pictures}
     return Template(asset("page.html")).substitute(
         title=escape(title),
-        note=escape(note),
-        css=asset("view.css") + asset("page.css"),
-        state=data,
-        script=script("page.js"),
+        note=escape(" ".join(album.notes)),
+        css=style_sheet("page"),
+        state=_encoded(state),
+        script=script("album", "page"),
     )

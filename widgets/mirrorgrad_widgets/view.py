@@ -4,67 +4,71 @@ from __future__ import annotations
 
 import os
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import anywidget
 import ipywidgets
 import traitlets
 from IPython.display import display
 
+from mirrorgrad.errors import MirrorgradError
 from mirrorgrad_render import Picture
 from mirrorgrad_render.picture import write_file
-from mirrorgrad_widgets.assets import asset, script
-from mirrorgrad_widgets.page import write_page
-
-#: The numbers for one position of the slider: `index`, `picture`, `texts`, `faulty`, and so on.
-Frame: TypeAlias = dict[str, Any]
+from mirrorgrad_widgets.assets import script, style_sheet
+from mirrorgrad_widgets.page import Album, Data, write_page
 
 
 class Canvas(anywidget.AnyWidget):
-    """The graph and its panels. The browser restyles them whenever `index` or `frame` changes."""
+    """The graph and its panels. The browser restyles them whenever one of these changes."""
 
-    _esm = script("widget.js")
-    _css = asset("view.css")
+    _esm = script("widget")
+    _css = style_sheet()
 
-    #: What never changes: the last index, and a lesson or charts.
+    #: What holds for every position of the slider: the kind of view, the last index, the charts.
     content = traitlets.Dict().tag(sync=True)
-    #: The SVG of each layout. A frame says which one its numbers belong on.
-    pictures = traitlets.List(traitlets.Unicode()).tag(sync=True)
+    #: The layout on show. It is sent once, and serves any number of frames.
+    picture = traitlets.Dict().tag(sync=True)
+    #: The numbers on that layout, and the place in the program that they belong to.
     frame = traitlets.Dict().tag(sync=True)
+    inspection = traitlets.Dict().tag(sync=True)
     index = traitlets.Int().tag(sync=True)
+    playing = traitlets.Bool().tag(sync=True)
     error = traitlets.Unicode().tag(sync=True)
+    #: How many commands have been answered. The browser waits for each before it sends the next.
+    replies = traitlets.Int().tag(sync=True)
     #: The class of the static picture, which is hidden while the canvas is on show.
     still = traitlets.Unicode().tag(sync=True)
 
 
 class View(ipywidgets.VBox):
-    """A picture under a slider."""
+    """A canvas under a slider."""
 
-    def __init__(
-        self, picture: Picture, content: Mapping[str, Any], frame: Frame, title: str
-    ) -> None:
-        #: The static picture.
-        self.picture = picture
+    #: The static picture.
+    picture: Picture
+
+    def __init__(self, title: str, label: str, interval: int) -> None:
         self._title = title
-        last, label = content["last"], content["label"]
+        self._content: Data = {"label": label, "interval": interval}
+        self._is_moving_slider = False
         self.slider = ipywidgets.IntSlider(
-            max=last, description=label, layout={"flex": "1 1 auto", "width": "auto"}
+            max=0, description=label, layout={"flex": "1 1 auto", "width": "auto"}
         )
-        self.play = ipywidgets.Play(max=last, interval=content["interval"], show_repeat=False)
+        self.play = ipywidgets.Play(max=0, interval=interval, show_repeat=False)
         self.back, self.forward = self._button("Back", -1), self._button("Next", 1)
-        self.canvas = Canvas(
-            content=dict(content), pictures=[picture.svg], frame=frame,
-            still=f"mg-still-{uuid.uuid4().hex}",
-        )  # fmt: skip
+        self.canvas = Canvas(still=f"mg-still-{uuid.uuid4().hex}")
         # Linked in the browser, so that they keep up while the kernel is busy.
         self._links = [
             ipywidgets.jslink((self.slider, "value"), (self.play, "value")),
             ipywidgets.jslink((self.slider, "value"), (self.canvas, "index")),
+            ipywidgets.jslink((self.play, "playing"), (self.canvas, "playing")),
         ]
         controls = ipywidgets.HBox([self.play, self.back, self.forward, self.slider])
         super().__init__([controls, self.canvas])
+        self.slider.observe(self._on_slide, "value")
+        self.canvas.on_msg(self._on_command)
 
     def _button(self, description: str, move: int) -> ipywidgets.Button:
         def step(_: ipywidgets.Button) -> None:
@@ -76,15 +80,56 @@ class View(ipywidgets.VBox):
         button.on_click(step)
         return button
 
-    def _saved_frames(self) -> tuple[Sequence[Frame], str]:
-        """The frames for a saved page, and what to say about any that are left out."""
-        return [self.canvas.frame], ""
+    def _set_range(self, last: int, index: int, **content: Any) -> None:
+        """Set the slider without a callback, and say what else holds for all its positions."""
+        self._content |= {"last": last, **content}
+        self.canvas.content = dict(self._content)
+        self._is_moving_slider = True
+        try:
+            self.play.max = last
+            with self.slider.hold_sync():
+                self.slider.max, self.slider.value = last, min(index, last)
+        finally:
+            self._is_moving_slider = False
+
+    @contextmanager
+    def _reporting(self, failure: str) -> Iterator[None]:
+        """A callback has no cell to report to, so its error is shown in the view."""
+        with self.canvas.hold_sync():
+            try:
+                yield
+            except Exception as error:
+                kind = "" if isinstance(error, MirrorgradError) else f"{type(error).__name__}: "
+                self.canvas.error = f"{failure} {kind}{error}"
+            else:
+                self.canvas.error = ""
+
+    def _on_slide(self, change: Mapping[str, Any]) -> None:
+        if not self._is_moving_slider:
+            with self._reporting(f"{self.slider.description} {change['new']:,} cannot be shown."):
+                self._follow_slider()
+
+    def _on_command(self, _: Canvas, message: Data, buffers: Any) -> None:
+        with self.canvas.hold_sync():
+            self.canvas.replies += 1
+            with self._reporting("That did not work, and the view is as it was."):
+                self._commands()[message["do"]](**message.get("with", {}))
+
+    def _follow_slider(self) -> None:
+        """Send whatever the browser does not have for the slider's new position."""
+
+    def _commands(self) -> dict[str, Callable[..., Any]]:
+        """What the browser may ask for, by name."""
+        return {}
+
+    def _album(self) -> Album:
+        raise NotImplementedError
 
     def save_html(self, path: str | os.PathLike[str], title: str | None = None) -> Path:
         """Write this view as one file that needs no kernel and no network, and return its path."""
-        frames, note = self._saved_frames()
-        state = {"content": self.canvas.content, "pictures": self.canvas.pictures, "frames": frames}
-        return write_file(path, write_page(title or self._title, note, state).encode())
+        album = self._album()
+        page = write_page(title or self._title, self.canvas.content, album)
+        return write_file(path, page.encode())
 
     def _ipython_display_(self) -> None:
         # A reopened notebook has no widget state, so the picture goes in an output of its own.

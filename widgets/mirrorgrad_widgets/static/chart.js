@@ -1,17 +1,15 @@
 // A curve over the iterations, with a cursor. A click or a drag on it moves the slider.
+// Positions are percentages, so that the plot stretches and its text does not.
 import { html, svg } from "./dom.js";
 
-const [WIDTH, HEIGHT] = [480, 124];
-const [LEFT, RIGHT, TOP, BOTTOM] = [52, WIDTH - 14, 8, HEIGHT - 20];
-
-function tickText(value) {
+export function tickText(value) {
   const size = Math.abs(value);
-  if (size && (size < 1e-3 || size >= 1e5)) return value.toExponential(0).replace("+", "");
+  if (size && (size < 1e-3 || size >= 1e5)) return value.toExponential(1).replace(/\.0|\+/g, "");
   return String(Number(value.toPrecision(6)));
 }
 
 // Round numbers from low to high: at most `count` steps of 1, 2 or 5 times a power of ten.
-function ticks(low, high, count, smallest = 0) {
+export function ticks(low, high, count, smallest = 0) {
   const rough = Math.max((high - low) / count, smallest);
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
@@ -20,7 +18,39 @@ function ticks(low, high, count, smallest = 0) {
   return Array.from({ length: length || 0 }, (_, at) => (first + at) * step);
 }
 
-export function createChart({ title, log, fault, series }, last, onPick) {
+export function placed(node, position) {
+  for (const [side, percent] of Object.entries(position)) node.style[side] = `${percent}%`;
+  return node;
+}
+
+export const sideLabel = (text, top) => placed(html("span", { class: "mg-tick-y" }, text), { top });
+export const footLabel = (text, left) => placed(html("span", { class: "mg-tick-x" }, text), { left });
+
+export function drawing(...shapes) {
+  return svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, ...shapes);
+}
+
+// A figure whose width stands for the iterations from 0 to `last`.
+export function overIterations(name, caption, last, onPick, ...parts) {
+  const cursor = html("div", { class: "mg-cursor" });
+  const x = (index) => (100 * index) / Math.max(last, 1);
+  const labels = ticks(0, last, 5, 1).map((tick) => footLabel(tick, x(tick)));
+  const area = html("div", { class: "mg-area" }, ...parts, ...labels, cursor);
+
+  function pick(event) {
+    if (!(event.buttons & 1)) return;
+    const box = area.getBoundingClientRect();
+    onPick(Math.round(((event.clientX - box.left) / box.width) * last));
+  }
+  area.addEventListener("pointerdown", pick);
+  area.addEventListener("pointermove", pick);
+  return {
+    element: html("figure", { class: name }, html("figcaption", {}, ...caption), area),
+    show: (index) => placed(cursor, { left: x(index) }),
+  };
+}
+
+export function createChart({ title, log, fault, series, current }, last, onPick) {
   const values = series.flatMap(({ points }) => points.map(([, value]) => value));
   const heights = log ? values.filter(Boolean).map(Math.log10) : values;
   let [low, high] = heights.length ? [Math.min(...heights), Math.max(...heights)] : [0, 1];
@@ -31,51 +61,25 @@ export function createChart({ title, log, fault, series }, last, onPick) {
   const scaled = (value) => (log ? Math.max(Math.log10(value), foot) : value);
   const levels = ticks(low, high, 4, log ? 1 : 0).map((tick) => [tick, log ? 10 ** tick : tick]);
   if (hasZero) levels.push([foot, 0]);
-  const x = (index) => LEFT + ((RIGHT - LEFT) * index) / Math.max(last, 1);
-  const y = (height) => BOTTOM - (BOTTOM - TOP) * ((height - foot) / (high - foot));
+  const x = (index) => (100 * index) / Math.max(last, 1);
+  const y = (height) => 97 - 94 * ((height - foot) / (high - foot));
 
-  const rule = (name, index) =>
-    svg("line", { class: name, x1: x(index), x2: x(index), y1: TOP, y2: BOTTOM });
-  const cursor = rule("mg-cursor", 0);
-  const plot = svg(
-    "svg",
-    { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": `${title} by iteration` },
-    ...levels.flatMap(([tick, value]) => [
-      svg("line", { class: "mg-grid", x1: LEFT, x2: RIGHT, y1: y(tick), y2: y(tick) }),
-      svg("text", { x: LEFT - 6, y: y(tick) + 4, "text-anchor": "end" }, tickText(value)),
-    ]),
-    ...ticks(0, last, 6, 1).map((tick) =>
-      svg("text", { x: x(tick), y: HEIGHT - 4, "text-anchor": "middle" }, tick),
-    ),
+  const plot = drawing(
+    ...levels.map(([tick]) => svg("line", { class: "mg-grid", x2: 100, y1: y(tick), y2: y(tick) })),
     ...series.map(({ points }, at) =>
       svg("polyline", {
-        class: `mg-curve mg-series-${at}`,
+        class: `mg-curve mg-series-${at}${series.length > 1 && at === current ? " mg-on" : ""}`,
         points: points.map(([index, value]) => `${x(index)},${y(scaled(value))}`).join(" "),
       }),
     ),
-    fault !== null && rule("mg-fault", fault),
-    cursor,
+    fault !== null && svg("line", { class: "mg-fault", x1: x(fault), x2: x(fault), y2: 100 }),
   );
-
-  function pick(event) {
-    if (!(event.buttons & 1)) return;
-    const box = plot.getBoundingClientRect();
-    const across = ((event.clientX - box.left) / box.width) * WIDTH;
-    onPick(Math.round(((across - LEFT) / (RIGHT - LEFT)) * last));
-  }
-  plot.addEventListener("pointerdown", pick);
-  plot.addEventListener("pointermove", pick);
-
   const named = series.length > 1 ? series : [];
-  const caption = html(
-    "figcaption",
-    {},
+  const caption = [
     html("b", {}, log ? `${title}, log scale` : title),
     ...named.map(({ name }, at) => html("span", { class: `mg-key mg-series-${at}` }, name)),
-    fault !== null && html("span", { class: "mg-warning" }, `NaN or inf from iteration ${fault}`),
-  );
-  return {
-    element: html("figure", { class: "mg-chart" }, caption, plot),
-    show: (index) => cursor.setAttribute("transform", `translate(${x(index) - LEFT})`),
-  };
+    fault !== null && html("span", { class: "mg-warning" }, `NaN or inf at iteration ${fault}`),
+  ];
+  const labels = levels.map(([tick, value]) => sideLabel(tickText(value), y(tick)));
+  return overIterations("mg-chart", caption, last, onPick, plot, ...labels);
 }

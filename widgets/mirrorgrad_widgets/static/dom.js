@@ -19,3 +19,44 @@ export function button(label, title, onClick) {
   node.addEventListener("click", onClick);
   return node;
 }
+
+export function labelled(text, control) {
+  return html("label", {}, text, control);
+}
+
+// `options` are pairs of a value and its text.
+export function menu(title, options, chosen, onChange) {
+  const items = options.map(([value, text]) => html("option", { value }, text));
+  const node = html("select", { "aria-label": title }, ...items);
+  node.value = chosen;
+  node.addEventListener("change", () => onChange(node.value));
+  return node;
+}
+
+export function field(title, attributes, onChange) {
+  const node = html("input", { "aria-label": title, spellcheck: "false", ...attributes });
+  node.addEventListener("change", () => onChange(node.value));
+  return node;
+}
+
+// Replaces the children, and leaves the keyboard on the control with the same label as before.
+export function refill(parent, ...children) {
+  const active = parent.contains(document.activeElement) && document.activeElement;
+  const label = active && active.getAttribute("aria-label");
+  const home = parent.closest(".mg-view");
+  parent.replaceChildren(...children.filter(Boolean));
+  if (!active) return;
+  const controls = [...parent.querySelectorAll("[aria-label]:enabled")];
+  const same = controls.find((node) => node.getAttribute("aria-label") === label);
+  (same ?? home)?.focus({ preventScroll: true });
+}
+
+// Calls `draw` only when what it is given differs from the last time.
+export function onChange(draw) {
+  let last;
+  return (...values) => {
+    const key = JSON.stringify(values);
+    if (key !== last) draw(...values);
+    last = key;
+  };
+}

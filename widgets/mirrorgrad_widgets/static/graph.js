@@ -1,46 +1,54 @@
 // The picture. It is laid out once, in Python; each step only changes classes and numbers.
-import { button, html } from "./dom.js";
-
-const SMALLEST_FIT = 0.66;
-const LARGEST_FIT = 1.15;
-const ZOOM_STEP = 1.2;
+import { rgb } from "./colours.js";
+import { svg } from "./dom.js";
+import { strength } from "./overlays.js";
+import { createViewport } from "./viewport.js";
 
 const twinOf = (key) => (key[0] === "f" ? "a" : "f") + key.slice(1);
+const ownerOf = ({ dataset: { from, to } }) => (from[0] === "f" ? to : from);
 
-export function createGraph(onPick, hint) {
-  const scroller = html("div", { class: "mg-scroller" });
-  let source = null;
-  let zoom = 1;
-  // At first a wide picture scrolls, to stay readable. "Fit" shrinks it as far as it takes.
-  let smallest = SMALLEST_FIT;
+function cornerOf(card) {
+  const { x, y, width } = card.querySelector("rect");
+  return [x.baseVal.value, x.baseVal.value + width.baseVal.value, y.baseVal.value];
+}
+
+export function createGraph(onPick, onOpen) {
+  const viewport = createViewport();
+  let shown = null;
   let cards = new Map();
   let arrows = [];
   let slots = [];
+  let badgeLayer = null;
 
-  function setZoom(value) {
-    zoom = Math.min(Math.max(value, 0.25), 4);
-    const picture = scroller.firstElementChild;
-    const width = picture.viewBox.baseVal.width * zoom;
-    picture.style.width = `clamp(${width * smallest}px, ${zoom * 100}%, ${width * LARGEST_FIT}px)`;
-  }
-
-  function show(markup) {
-    if (markup === source) return;
-    source = markup;
-    const parsed = new DOMParser().parseFromString(markup, "image/svg+xml");
-    scroller.replaceChildren(parsed.documentElement);
-    const all = (selector) => [...scroller.querySelectorAll(selector)];
+  // Returns whether this is another layout than the one before.
+  function show(picture, doors) {
+    if (picture.id === shown) return false;
+    shown = picture.id;
+    viewport.show(picture.svg);
+    const all = (selector) => [...viewport.element.querySelectorAll(selector)];
     cards = new Map(all("[data-card]").map((card) => [card.dataset.card, card]));
     arrows = all("[data-from]");
     slots = all("[data-slot]").map((node) => [node, node.closest("[data-card]").dataset.card]);
-    setZoom(zoom);
+    for (const [twin, { label }] of Object.entries(doors)) {
+      const card = cards.get(`f${twin}`);
+      const [, right, top] = cornerOf(card);
+      const place = { class: "mg-door", transform: `translate(${right - 3} ${top + 3})` };
+      const cross = svg("path", { d: "M-4 0H4M0-4V4" });
+      card.append(svg("g", place, svg("title", {}, label), svg("circle", { r: 8 }), cross));
+    }
+    badgeLayer = viewport.element.firstElementChild.appendChild(svg("g", { class: "mg-badges" }));
+    return true;
   }
 
   // `isReached` says of a card whether its numbers have been computed yet.
-  function paint(frame, isReached = () => true) {
+  function paint(frame, isReached, isWeighted) {
     for (const [node, key] of slots) {
       const text = isReached(key) ? frame.texts[node.dataset.slot] : "?";
-      if (node.textContent !== text) node.textContent = text;
+      if (node.textContent === text) continue;
+      if ([text, node.textContent].includes("not taken")) {
+        node.parentNode.setAttribute("opacity", text === "not taken" ? 0.45 : 1);
+      }
+      node.textContent = text;
     }
     const faulty = new Set(frame.faulty);
     for (const [key, card] of cards) {
@@ -48,53 +56,64 @@ export function createGraph(onPick, hint) {
       card.classList.toggle("mg-faulty", isReached(key) && faulty.has(key));
     }
     for (const arrow of arrows) {
-      const { from, to } = arrow.dataset;
-      arrow.classList.toggle("mg-pending", !isReached(from[0] === "f" ? to : from));
+      const isKnown = isReached(ownerOf(arrow));
+      const flow = frame.flows[`${arrow.dataset.from} ${arrow.dataset.to}`];
+      const width = isWeighted && isKnown && flow !== undefined && 0.4 + 5 * strength(flow) ** 2;
+      arrow.classList.toggle("mg-pending", !isKnown);
+      arrow.firstElementChild.style.strokeWidth = width ? width.toFixed(1) : "";
     }
   }
 
-  // Lights these cards, their twins, and the forward values that their formulas use.
-  function select(keys) {
+  function paintBadges(badges, isReached) {
+    const drawn = [...badges]
+      .filter(([key]) => cards.has(key) && isReached(key))
+      .map(([key, { text, colour }]) => {
+        const [left, , top] = cornerOf(cards.get(key));
+        const isLight = colour[0] * 0.3 + colour[1] * 0.6 + colour[2] * 0.1 > 140;
+        return svg(
+          "g",
+          { transform: `translate(${left + 4} ${top - 12})`, "data-badge": key },
+          svg("rect", { width: text.length * 6.7 + 10, height: 16, rx: 8, fill: rgb(colour) }),
+          svg("text", { x: 5, y: 12, fill: isLight ? "#111" : "#fff" }, text),
+        );
+      });
+    if (drawn.length || badgeLayer.firstChild) badgeLayer.replaceChildren(...drawn);
+  }
+
+  // Lights these cards, and the twins and saved forward values of those in `linked`.
+  function select(keys, linked) {
     const current = new Set(keys);
-    const adjoints = keys.filter((key) => key[0] === "a");
-    const twins = new Set(adjoints.map(twinOf));
-    const saved = new Set(adjoints.flatMap((key) => cards.get(key).dataset.saved.split(" ")));
+    const twins = new Set(linked.map(twinOf));
+    const savedBy = (key) => cards.get(`a${key.slice(1)}`)?.dataset.saved.split(" ") ?? [];
+    const saved = new Set(linked.flatMap(savedBy));
     for (const [key, card] of cards) {
       card.classList.toggle("mg-current", current.has(key));
-      card.classList.toggle("mg-twin", twins.has(key));
+      card.classList.toggle("mg-twin", twins.has(key) && !current.has(key));
       card.classList.toggle("mg-used", saved.has(key));
     }
-    for (const arrow of arrows) {
-      const { from, to } = arrow.dataset;
-      arrow.classList.toggle("mg-current", current.has(from[0] === "f" ? to : from));
-    }
+    for (const arrow of arrows) arrow.classList.toggle("mg-current", current.has(ownerOf(arrow)));
   }
 
-  // Scrolls the picture alone: scrollIntoView would move the notebook too.
-  function scrollTo(key) {
-    if (!cards.has(key)) return;
-    const card = cards.get(key).getBoundingClientRect();
-    const port = scroller.getBoundingClientRect();
-    const shift = (start, end, low, high, margin) =>
-      start < low + margin || end > high - margin ? (start + end - low - high) / 2 : 0;
-    scroller.scrollTop += shift(card.top, card.bottom, port.top, port.bottom, 40);
-    scroller.scrollLeft += shift(card.left, card.right, port.left, port.right, 0);
-  }
-
-  scroller.addEventListener("click", (event) => {
-    onPick(event.target.closest("[data-card]")?.dataset.card);
-  });
-  const tools = html(
-    "div",
-    { class: "mg-tools" },
-    html("span", {}, `${hint} Then ← and → move the slider.`),
-    button("−", "Zoom out", () => setZoom(zoom / ZOOM_STEP)),
-    button("+", "Zoom in", () => setZoom(zoom * ZOOM_STEP)),
-    button("Fit", "Fit the width", () => {
-      smallest = 0;
-      setZoom(1);
-    }),
+  const keyOf = (event) => event.target.closest("[data-card]")?.dataset.card;
+  viewport.element.addEventListener("click", (event) =>
+    (event.target.closest(".mg-door") ? onOpen : onPick)(keyOf(event)),
   );
-  const element = html("div", { class: "mg-graph" }, scroller, tools);
-  return { element, show, paint, select, scrollTo, has: (key) => cards.has(key) };
+
+  // The forward cards from top to bottom, without the repeats of shared inputs.
+  const inOrder = () =>
+    [...cards]
+      .filter(([key, card]) => key[0] === "f" && !card.classList.contains("mg-echo"))
+      .sort(([, a], [, b]) => cornerOf(a)[2] - cornerOf(b)[2])
+      .map(([key]) => key);
+
+  function matches(text) {
+    const title = (key) => cards.get(key).querySelector("text").textContent.toLowerCase();
+    const wanted = text.toLowerCase();
+    const named = inOrder().filter((key) => title(key).split(" =")[0].split(", ").includes(wanted));
+    const others = inOrder().filter((key) => !named.includes(key) && title(key).includes(wanted));
+    return { named, others };
+  }
+
+  const scrollTo = (key) => viewport.scrollTo(cards.get(key));
+  return { viewport, show, paint, paintBadges, select, scrollTo, inOrder, matches };
 }

@@ -1,4 +1,4 @@
-// The panel of explain: the current step's equations, beside the user's source line.
+// The panel for one op: the current step's equations, beside the user's source line.
 import { html } from "./dom.js";
 
 function equation({ law, name, sides, result }) {
@@ -34,18 +34,24 @@ function listing({ place, first, line, lines }) {
   return [html("div", { class: "mg-place" }, place), ...rows];
 }
 
-export function createLesson(steps) {
+export function createLesson() {
   const working = html("div", { class: "mg-working", "aria-live": "polite" });
   const source = html("div", { class: "mg-source" });
   const element = html("div", { class: "mg-lesson" }, working, source);
-  const stepOf = new Map(steps.flatMap((step, at) => step.cards.map((key) => [key, at])));
-  const turn = steps.findIndex((step) => step.side === "adjoint");
+  let steps = null;
+  let stepOf = new Map();
+  let turn = 0;
 
-  // One height for every step, so that the picture below stays still.
-  const lines = ({ rows, arrays }) =>
-    arrays.length ? Math.min(rows.length, 3) + 3 : Math.min(rows.length, 4);
-  const height = 50 + 26 * Math.max(3.8, ...steps.map(lines));
-  source.hidden = !steps.some((step) => step.source);
+  function load(fresh) {
+    if (fresh === steps) return;
+    steps = fresh;
+    stepOf = new Map(steps.flatMap((step, at) => step.cards.map((key) => [key, at])));
+    turn = steps.findIndex((step) => step.side === "adjoint");
+    // One height for every step, so that the picture below stays still.
+    const lines = ({ rows, arrays }) =>
+      arrays.length ? Math.min(rows.length, 3) + 3 : Math.min(rows.length, 6);
+    element.style.height = `${50 + 26 * Math.max(3.8, ...steps.map(lines))}px`;
+  }
 
   function show(index) {
     const step = steps[index];
@@ -60,10 +66,11 @@ export function createLesson(steps) {
       html("div", { class: "mg-rows" }, ...step.rows.map(equation)),
       html("div", { class: "mg-arrays" }, ...step.arrays.map(preview)),
     );
+    source.hidden = !step.source;
     source.replaceChildren(...(step.source ? listing(step.source) : []));
   }
 
   // A card with no step of its own, such as a ghost, appears when the backward pass starts.
   const isReached = (key, index) => index >= (stepOf.get(key) ?? turn);
-  return { element, height, show, isReached, stepOf };
+  return { element, load, show, isReached, stepOf: (key) => stepOf.get(key) };
 }

@@ -1,52 +1,39 @@
-// The entry for a saved page: its own controls, and a model that holds every frame.
+// The entry for a saved page: its own slider and buttons, over the saved frames.
+import { createAlbum } from "./album.js";
 import { button, html } from "./dom.js";
 import { mount } from "./view.js";
 
-const saved = JSON.parse(document.getElementById("state").textContent);
-const { last, label, interval, steps } = saved.content;
-// The indices that the slider can stop at.
-const stops = steps ? steps.map((_, at) => at) : saved.frames.map((frame) => frame.index);
-const state = { ...saved, index: stops[0], frame: saved.frames[0] };
-const listeners = new Set();
-
-const slider = html("input", { type: "range", max: stops.length - 1, value: 0, "aria-label": label });
+const album = createAlbum(JSON.parse(document.getElementById("state").textContent));
+const { label, interval } = album.get("content");
+const slider = html("input", { type: "range", value: 0, "aria-label": label });
 const readout = html("output");
-const play = button("Play", "Play or pause", () => setPlaying(!timer));
+const play = button("Play", "Play or pause", () => album.set("playing", !album.get("playing")));
 let timer = null;
 
-function stopAt(wanted) {
-  const at = Math.min(Math.max(wanted, 0), stops.length - 1);
-  slider.value = at;
-  state.index = stops[at];
-  state.frame = saved.frames[steps ? 0 : at];
-  readout.textContent = `${label} ${state.index} of ${last}`;
-  for (const listener of listeners) listener();
+function stopAt(position) {
+  const stops = album.stops();
+  album.set("index", stops[Math.min(Math.max(position, 0), stops.length - 1)]);
 }
 
-function setPlaying(playing) {
+function showPosition() {
+  const [stops, index] = [album.stops(), album.get("index")];
+  Object.assign(slider, { max: stops.length - 1, value: stops.indexOf(index) });
+  readout.textContent = `${label} ${index} of ${album.get("content").last}`;
+}
+
+function followPlaying() {
+  const isPlaying = album.get("playing");
+  const isAtEnd = () => slider.value === slider.max;
+  const advance = () => (isAtEnd() ? album.set("playing", false) : stopAt(slider.valueAsNumber + 1));
   clearInterval(timer);
-  const isAtEnd = () => slider.valueAsNumber === stops.length - 1;
-  if (playing && isAtEnd()) stopAt(0);
-  const advance = () => (isAtEnd() ? setPlaying(false) : stopAt(slider.valueAsNumber + 1));
-  timer = playing ? setInterval(advance, interval) : null;
-  play.textContent = playing ? "Pause" : "Play";
+  if (isPlaying && isAtEnd()) stopAt(0);
+  timer = isPlaying ? setInterval(advance, interval) : null;
+  play.textContent = isPlaying ? "Pause" : "Play";
 }
-
-const model = {
-  get: (name) => state[name],
-  // Only the index is ever set. It moves to the nearest stop in the direction that was asked for.
-  set: (_, index) =>
-    stopAt(
-      index > state.index
-        ? stops.findIndex((stop) => stop >= index)
-        : stops.findLastIndex((stop) => stop <= index),
-    ),
-  save_changes: () => undefined,
-  on: (_, listener) => listeners.add(listener),
-  off: (_, listener) => listeners.delete(listener),
-};
 
 slider.addEventListener("input", () => stopAt(slider.valueAsNumber));
+album.on("change:frame", showPosition);
+album.on("change:playing", followPlaying);
 const main = document.querySelector("main");
 main.append(
   html(
@@ -59,6 +46,6 @@ main.append(
     readout,
   ),
 );
-mount(model, main);
-stopAt(0);
+mount(album, main);
+showPosition();
 main.querySelector(".mg-view").focus({ preventScroll: true });

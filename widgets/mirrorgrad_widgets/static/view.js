@@ -1,73 +1,104 @@
 // Puts a view together, on a model with anywidget's interface. The saved page brings its own model.
-import { createChart } from "./chart.js";
+import { createDebugger } from "./debugger.js";
 import { html } from "./dom.js";
-import { createGraph } from "./graph.js";
-import { createLesson } from "./lesson.js";
+import { createPipeline } from "./pipeline.js";
 
-const WATCHED = ["change:index", "change:frame", "change:pictures", "change:error"];
+const WATCHED = ["index", "content", "frame", "picture", "inspection", "error", "replies"];
+
+// Sends one command at a time. One that is still waiting gives way to a newer one of its kind.
+function createAsker(model, onBusy) {
+  const waiting = new Map();
+  let sent = null;
+
+  function sendNext() {
+    if (!sent && waiting.size) {
+      const [[key, command]] = waiting;
+      waiting.delete(key);
+      sent = command;
+      model.send(command.message);
+    }
+    onBusy(Boolean(sent) && !["refresh", "train"].includes(sent.message.do));
+  }
+
+  function onReply() {
+    const answered = sent;
+    sent = null;
+    answered?.resolve();
+    sendNext();
+  }
+
+  const ask = (name, given = {}) =>
+    new Promise((resolve) => {
+      const key = `${name} ${given.name}`;
+      waiting.get(key)?.resolve();
+      waiting.set(key, { message: { do: name, with: given }, resolve });
+      sendNext();
+    });
+  return { ask, onReply };
+}
 
 export function mount(model, host) {
-  const content = model.get("content");
-  const lesson = content.steps && createLesson(content.steps);
-  const charts = (content.charts ?? []).map((chart) => createChart(chart, content.last, goTo));
-  const graph = createGraph(
-    pick,
-    lesson ? "Click a card to go to its step." : "Click a card to light what its adjoint uses.",
-  );
   const error = html("div", { class: "mg-error", role: "alert" });
-  const summary = html("div", { class: "mg-summary" });
-  const root = html(
-    "div",
-    { class: "mg-view", tabindex: 0, "data-lm-suppress-shortcuts": "true" },
-    error,
-    lesson ? lesson.element : html("div", { class: "mg-charts" }, ...charts.map((c) => c.element)),
-    !lesson && summary,
-    graph.element,
-  );
+  const root = html("div", {
+    class: "mg-view",
+    tabindex: 0,
+    role: "group",
+    "aria-label": "Mirrorgrad view",
+    "data-lm-suppress-shortcuts": "true",
+  });
+  const { ask, onReply } = createAsker(model, (isBusy) => root.setAttribute("aria-busy", isBusy));
 
-  if (lesson) root.style.setProperty("--mg-panel", `${lesson.height}px`);
-
-  function goTo(index) {
-    model.set("index", Math.min(Math.max(index, 0), content.last));
+  function setTrait(name, value) {
+    model.set(name, value);
     model.save_changes();
   }
-
-  function pick(key) {
-    if (!lesson) graph.select(key ? [`a${key.slice(1)}`].filter(graph.has) : []);
-    else if (lesson.stepOf.has(key)) goTo(lesson.stepOf.get(key));
-  }
+  const goTo = (index) => setTrait("index", Math.min(Math.max(index, 0), model.get("content").last));
+  const create = model.get("content").kind === "passes" ? createPipeline : createDebugger;
+  const body = create(model, { ask, goTo });
+  root.append(error, ...body.parts.filter(Boolean));
 
   function update() {
-    const [index, frame] = [model.get("index"), model.get("frame")];
     error.textContent = model.get("error") ?? "";
-    graph.show(model.get("pictures")[frame.picture]);
-    if (lesson) {
-      const { cards } = content.steps[index];
-      lesson.show(index);
-      graph.paint(frame, (key) => lesson.isReached(key, index));
-      graph.select(cards);
-      graph.scrollTo(cards[0]);
-      return;
-    }
-    for (const chart of charts) chart.show(index);
-    graph.paint(frame);
-    summary.replaceChildren(frame.summary, html("span", { class: "mg-warning" }, frame.fault?.text));
-    graph.scrollTo(frame.fault?.card);
+    body.update();
     // Until the kernel answers, the numbers are another iteration's, and must not pass for these.
-    root.classList.toggle("mg-stale", frame.index !== index);
+    const { index } = model.get("frame");
+    root.classList.toggle("mg-stale", index !== undefined && index !== model.get("index"));
   }
 
+  // One message changes several traits. They are drawn together, once.
+  let isDue = false;
+  function schedule() {
+    if (isDue) return;
+    isDue = true;
+    queueMicrotask(() => {
+      isDue = false;
+      update();
+    });
+  }
+
+  const keys = {
+    ArrowLeft: () => goTo(model.get("index") - 1),
+    ArrowRight: () => goTo(model.get("index") + 1),
+    Home: () => goTo(0),
+    End: () => goTo(Infinity),
+    " ": () => setTrait("playing", !model.get("playing")),
+    ...body.keys,
+  };
   root.addEventListener("keydown", (event) => {
-    const index = model.get("index");
-    const moves = { ArrowLeft: index - 1, ArrowRight: index + 1, Home: 0, End: content.last };
-    if (!(event.key in moves) || event.altKey || event.ctrlKey || event.metaKey) return;
+    const isTyping = event.target.matches("input, select");
+    const isPressing = event.target.matches("button") && ["Enter", " "].includes(event.key);
+    if (event.altKey || event.ctrlKey || event.metaKey || event.key === "Tab") return;
+    if (isTyping || isPressing || Object.hasOwn(keys, event.key)) event.stopPropagation();
+    if (isTyping && event.key === "Escape") root.focus({ preventScroll: true });
+    if (isTyping || isPressing || !Object.hasOwn(keys, event.key)) return;
     event.preventDefault();
-    event.stopPropagation();
-    goTo(moves[event.key]);
+    keys[event.key]();
   });
+  for (const name of ["pointerenter", "focus"]) root.addEventListener(name, () => body.onArrive?.());
 
   host.append(root);
+  const listeners = [...WATCHED.map((name) => [name, schedule]), ["replies", onReply]];
+  for (const [name, listener] of listeners) model.on(`change:${name}`, listener);
   update();
-  for (const name of WATCHED) model.on(name, update);
-  return () => WATCHED.forEach((name) => model.off(name, update));
+  return () => listeners.forEach(([name, listener]) => model.off(`change:${name}`, listener));
 }

@@ -1,0 +1,129 @@
+"""How soon the views draw, and how soon they follow the slider in JupyterLab.
+
+    python benchmarks/views.py
+
+It needs the development dependencies, and Chromium on PATH.
+"""
+
+import inspect
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from playwright.sync_api import sync_playwright
+
+import mirrorgrad as mg
+from mirrorgrad import nn, optim
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+from views.lab import jupyterlab, run_notebook
+
+# Presses → again and again. Each time runs until the browser has painted the new numbers.
+STEP_AND_TIME = """async (view, count) => {
+    const picture = view.querySelector(".mg-scroller > svg");
+    const panel = () => view.querySelector(".mg-summary, .mg-working").textContent;
+    const painted = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+    const times = [];
+    for (let at = 0; at < count; at++) {
+        await new Promise((done) => setTimeout(done, 30 + 17 * Math.random()));
+        const [before, start] = [panel(), performance.now()];
+        const changed = new Promise((done) => {
+            const watcher = new MutationObserver(() => panel() !== before && done(watcher));
+            watcher.observe(view, { subtree: true, childList: true });
+        });
+        view.dispatchEvent(new KeyboardEvent("keydown", { key: "ArrowRight" }));
+        (await changed).disconnect();
+        await painted();
+        times.push(performance.now() - start);
+    }
+    return { times, isSamePicture: picture.isConnected };
+}"""
+
+# Moves 100 times, faster than the kernel can answer, and counts the frames that come afterwards.
+DRAG_AND_COUNT = """async (view) => {
+    const summary = view.querySelector(".mg-summary");
+    const pause = (ms) => new Promise((done) => setTimeout(done, ms));
+    for (let at = 0; at < 100; at++) {
+        view.dispatchEvent(new KeyboardEvent("keydown", { key: "ArrowRight" }));
+        await pause(2);
+    }
+    const seen = new Set([summary.textContent]);
+    new MutationObserver(() => seen.add(summary.textContent)).observe(summary, { childList: true });
+    while (view.classList.contains("mg-stale")) await pause(5);
+    await pause(300);
+    return seen.size - 1;
+}"""
+
+
+def deep_run():
+    """Its picture has 200 forward cards, and as many adjoint cards."""
+    mg.seed(0)
+    layers = [layer for _ in range(65) for layer in (nn.Linear(8, 8), nn.Tanh())]
+    x = np.random.default_rng(0).normal(size=(16, 8))
+    trainer = mg.Trainer(nn.Sequential(*layers), nn.MSELoss(), optim.SGD(0.01), 0, "interpreter")
+    return trainer.fit(x, x, epochs=140, progress=False)
+
+
+def chain(x, count):
+    for _ in range(count):
+        x = np.sin(x)
+    return x
+
+
+def first_pictures():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(64, 4, 128, batch_first=True), 12)
+    tokens = np.random.default_rng(0).normal(size=(4, 16, 64)).astype("float32")
+    cases = {
+        "explain, 40 nodes, with the widgets' import": lambda: mg.explain(chain, 1.0, 39),
+        "explain, 40 nodes": lambda: mg.explain(chain, 1.0, 39),
+        "explain, 12-block transformer": lambda: mg.explain(encoder, tokens),
+        "draw, flat chain of 10,000 ops": lambda: mg.draw(chain, 1.0, 10_000).svg,
+    }
+    for name, make in cases.items():
+        start = time.perf_counter()
+        make()
+        print(f"{name}: {time.perf_counter() - start:.2f} s", flush=True)
+
+
+def slide(name, view):
+    view.scroll_into_view_if_needed()
+    found, cards = view.evaluate(STEP_AND_TIME, 20), view.locator(".mg-card.mg-forward").count()
+    print(
+        f"{name}, {cards} nodes: slider to paint {statistics.median(found['times']):.0f} ms "
+        f"(median), {max(found['times']):.0f} ms (worst); same layout: {found['isSamePicture']}",
+        flush=True,
+    )
+
+
+def main():
+    chromium = shutil.which("chromium") or sys.exit("Install Chromium, and put it on PATH.")
+    first_pictures()
+    cells = [
+        "import numpy as np, mirrorgrad as mg\nfrom mirrorgrad import nn, optim",
+        f"{inspect.getsource(deep_run)}\nrun = deep_run()",
+        "mg.explore(run, fold_above=300)",
+        "mg.explain(run[0], fold_above=300)",
+    ]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        sync_playwright() as playwright,
+        jupyterlab(Path(folder)) as lab,
+    ):
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page = browser.new_page(viewport={"width": 1280, "height": 900})
+        run_notebook(lab, page, "benchmark", cells)
+        views = page.locator(".mg-view")
+        views.nth(1).wait_for()
+        page.wait_for_timeout(1000)  # JupyterLab is still laying the notebook out
+        slide("explain in JupyterLab", views.nth(1))
+        slide("explore in JupyterLab", views.first)
+        print(f"frames after the end of a fast drag: {views.first.evaluate(DRAG_AND_COUNT)}")
+        browser.close()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,167 @@
+"""Save a page of each kind of view, and take screenshots of it in both themes.
+
+    python scripts/gallery.py FOLDER [NAME ...]
+
+It needs Playwright, and Chromium on PATH.
+"""
+
+import functools
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+from playwright.sync_api import sync_playwright
+
+import mirrorgrad as mg
+from mirrorgrad import nn, optim, passes
+
+RNG = np.random.default_rng(0)
+
+
+def f(x1, x2):
+    v1 = np.log(x1)
+    v2 = x1 * x2
+    v3 = np.sin(x2)
+    v4 = v1 + v2
+    y = v4 - v3
+    return y
+
+
+@mg.function
+def power(x, n):
+    return mg.cond(n == 0, lambda: 1.0, lambda: x * power(x, n - 1))
+
+
+class Reader(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(4, 8, batch_first=True)
+        self.head = nn.Linear(8, 3)
+
+    def forward(self, x):
+        states, _ = self.lstm(x)
+        return self.head(states[:, -1])
+
+
+def fitted(model, loss, optimizer, x, y, **settings):
+    trainer = mg.Trainer(model, loss, optimizer, executor="interpreter")
+    return trainer.fit(x, y, progress=False, **settings)
+
+
+def press(page, *names):
+    for name in names:
+        page.get_by_role("button", name=name).click()
+
+
+def scalar():
+    return mg.explain(f, 2, 5), lambda page: page.get_by_role("slider").fill("9")
+
+
+def spirals():
+    turn = np.linspace(0.4, 4.5, 60)
+    arms = [turn + arm * 2 * np.pi / 3 + RNG.normal(0, 0.15, 60) for arm in range(3)]
+    x = np.concatenate([np.column_stack([np.cos(a), np.sin(a)]) * turn[:, None] / 3 for a in arms])
+    model = nn.Sequential(nn.Linear(2, 24), nn.Tanh(), nn.Linear(24, 3))
+    y = np.repeat(np.arange(3), 60)
+    return fitted(model, nn.CrossEntropyLoss(), optim.Adam(lr=0.05), x, y, epochs=150)
+
+
+def mlp():
+    return mg.explore(spirals()), lambda page: page.get_by_role("slider").fill("110")
+
+
+def update():
+    def act(page):
+        press(page, "Op by op")
+        slider = page.get_by_role("slider", name="Op")
+        slider.fill(str(int(slider.get_attribute("max")) - 1))
+
+    return mg.explore(spirals()), act
+
+
+def line():
+    x = RNG.uniform(-1, 3, (40, 1))
+    y = 1.5 * x - 1 + RNG.normal(0, 0.3, x.shape)
+    run = fitted(nn.Linear(1, 1), nn.MSELoss(), optim.MomentumSGD(0.05, 0.8), x, y, epochs=50)
+    return mg.explore(run), lambda page: page.get_by_role("slider").fill("6")
+
+
+def cnn():
+    model = nn.Sequential(
+        nn.Conv2d(1, 4, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(100, 3)
+    )
+    x, y = RNG.normal(size=(32, 1, 12, 12)), RNG.integers(0, 3, 32)
+    run = fitted(model, nn.CrossEntropyLoss(), optim.Adam(lr=0.01), x, y, epochs=8, batch_size=16)
+    return mg.explore(run), lambda page: page.locator(".mg-card", has_text="= relu(").click()
+
+
+def lstm():
+    def act(page):
+        page.locator(".mg-card", has_text="scan(").locator(".mg-door").click()
+        press(page, "Next loop iteration")
+        page.keyboard.press("End")
+
+    return mg.explain(Reader(), RNG.normal(size=(5, 6, 4)).astype("float32")), act
+
+
+def recursive():
+    def act(page):
+        page.keyboard.press("End")
+        for _ in range(3):
+            page.locator(".mg-door").last.click()
+
+    return mg.explain(power, 2.0, 3), act
+
+
+def transformer():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), 12)
+    view = mg.explain(model, RNG.normal(size=(2, 6, 16)).astype("float32"))
+
+    def act(page):
+        page.keyboard.press("End")
+        page.locator(".mg-door").first.click()
+
+    return view, act
+
+
+def adam():
+    view = mg.explore(spirals())
+    return view, lambda page: press(page, "Show the optimizer's graph")
+
+
+def references():
+    higher_order = functools.partial(passes.gradient, mode="higher_order")
+    program = mg.trace(lambda x: np.sin(x) * x, 2.0)
+    view = mg.show_passes(program, [higher_order, passes.partial_eval, passes.dead_code])
+    return view, lambda page: page.get_by_role("slider").fill("3")
+
+
+EXAMPLES = [scalar, mlp, update, line, cnn, lstm, recursive, transformer, adam, references]
+
+
+def photograph(folder, examples, themes=("light", "dark"), height=900, scale=1.0):
+    chromium = shutil.which("chromium") or sys.exit("Install Chromium, and put it on PATH.")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        for example in examples:
+            mg.seed(0)
+            view, act = example()
+            size = {"width": 1280, "height": height}
+            page = browser.new_page(viewport=size, device_scale_factor=scale)
+            page.on("pageerror", lambda error: print(error.stack, file=sys.stderr))
+            page.set_default_timeout(5000)
+            page.goto(view.save_html(folder / f"{example.__name__}.html").as_uri())
+            act(page)
+            page.evaluate("document.activeElement.blur()")
+            for theme in themes:
+                page.emulate_media(color_scheme=theme)
+                page.screenshot(path=folder / f"{example.__name__}-{theme}.png")
+            page.close()
+        browser.close()
+
+
+if __name__ == "__main__":
+    output, *names = sys.argv[1:] or sys.exit(__doc__)
+    Path(output).mkdir(parents=True, exist_ok=True)
+    photograph(Path(output).resolve(), [e for e in EXAMPLES if e.__name__ in names or not names])

@@ -1,0 +1,131 @@
+"""Training, forking, the optimizer's update and the plots of explore, with no browser."""
+
+import numpy as np
+import pytest
+
+import mirrorgrad as mg
+from mirrorgrad import nn, optim
+from views.examples import lines, number, shown_number, train
+
+X = np.random.default_rng(0).normal(size=(12, 2))
+
+
+def trainer_of(model, loss=None, optimizer=None):
+    optimizer = optimizer or optim.SGD(lr=0.1)
+    return mg.Trainer(model, loss or nn.MSELoss(), optimizer, executor="interpreter")
+
+
+def test_training_in_the_view_is_the_same_as_one_longer_fit():
+    view = mg.explore(train(epochs=1))
+    for steps in (1, 4, 4):
+        view.train(steps)
+    np.testing.assert_array_equal(view.run.losses, train(epochs=4).run.losses)
+    assert view.slider.value == view.slider.max == view.canvas.frame["index"] == 11
+
+
+def test_a_fork_repeats_the_run_unless_its_rate_differs():
+    trainer = train()
+    losses, view = trainer.run.losses, mg.explore(trainer)
+    view.slider.value = 4
+    view.fork()
+    view.train(7)
+    np.testing.assert_array_equal(view.run.losses, losses)
+    view.slider.value = 0
+    slower = view.fork(lr=0.01)
+    view.train(11)
+    np.testing.assert_array_equal(slower.run.losses, train(lr=0.01).run.losses)
+    assert trainer.optimizer.lr == 0.1 and len(trainer.run) == 12
+    assert len(view.canvas.content["chart"]["series"]) == 3
+    view.switch(0)
+    expected = np.linalg.norm(trainer.run[11].grads["0.weight"])
+    assert shown_number(view, "‖d_0.weight‖") == pytest.approx(expected, 1e-3)
+
+
+def test_steps_from_other_cells_are_taken_in():
+    trainer = trainer_of(nn.Linear(2, 1))
+    view = mg.explore(trainer, X, X[:, :1], batch_size=4)
+    assert len(trainer.run) == 1
+    trainer.fit(X, X[:, :1], epochs=5)
+    view.refresh()
+    assert view.slider.max == 5
+
+
+def test_what_cannot_train_says_why():
+    trainer = trainer_of(nn.Linear(2, 1))
+    trainer.update(X, X[:, :1])
+    with pytest.raises(mg.MirrorgradError, match=r"mg\.explore\(trainer, x, y"):
+        mg.explore(trainer).train()
+    with pytest.raises(mg.MirrorgradError, match="pass its trainer"):
+        mg.explore(trainer.run).train()
+    with pytest.raises(mg.MirrorgradError, match="0 or more"):
+        mg.explore(trainer).set_learning_rate("-1")
+
+
+def test_training_stops_at_a_nan_and_shows_it():
+    view = mg.explore(train(epochs=1))
+    view.set_learning_rate(1e6)
+    view.train(100)
+    assert view.canvas.content["training"]["has_failed"] and len(view.run) < 50
+    assert view.canvas.content["chart"]["fault"] == view.slider.value
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        optim.SGD(0.1),
+        optim.MomentumSGD(0.1, 0.9),
+        optim.AdamW(0.1),
+        optim.RMSprop(0.1, clip_norm=0.1),
+    ],
+    ids=repr,
+)
+def test_the_written_update_gives_the_next_parameters(optimizer):
+    run = trainer_of(nn.Linear(2, 1), optimizer=optimizer).fit(X, X[:, :1], epochs=5)
+    view = mg.explore(run)
+    view.slider.value = 3
+    view.step_through()
+    (update,) = [step for step in view.canvas.frame["steps"] if step["title"] == "Update: weight"]
+    known = {name.removeprefix("weight_"): x for name, x in run[3].optimizer_state.items()}
+    known |= {"p": run[3].params["weight"], "g": run[3].grads["weight"], **vars(np)}
+    for row in update["rows"]:
+        if row["sides"]:
+            known[row["name"]] = eval(row["sides"][0], known)
+    change = run[4].params["weight"] - known["p"]
+    np.testing.assert_allclose(known["p_new"] - known["p"], change, rtol=5e-3)
+
+
+def test_the_fitted_curve_and_the_surface_follow_the_parameters():
+    run = trainer_of(nn.Linear(1, 1)).fit(X[:, :1], 2 * X[:, :1] + 1, epochs=9)
+    view = mg.explore(run)
+    view.slider.value = 5
+    (curve, surface), (fit, point) = view.canvas.content["plots"], view.canvas.frame["plots"]
+    weight, bias = (array.item() for array in run[5].params.values())
+    assert fit["curve"][-1] == pytest.approx(weight * curve["across"][1] + bias, 1e-3)
+    assert point["position"] == [weight, bias] == surface["path"][5]
+
+
+def test_the_boundary_is_the_models_own():
+    trainer = trainer_of(nn.Linear(2, 3), nn.CrossEntropyLoss(), optim.SGD(lr=0))
+    view = mg.explore(trainer.fit(X, np.arange(12) % 3))
+    (plot,), (moving,) = view.canvas.content["plots"], view.canvas.frame["plots"]
+    centres = (np.arange(40) + 0.5) / 40
+    (left, right), (bottom, top) = plot["across"], plot["up"]
+    grid = [[left + a * (right - left), top - b * (top - bottom)] for b in centres for a in centres]
+    assert moving["cells"]["text"] == "".join(map(str, trainer.predict(np.array(grid)).argmax(1)))
+
+
+def test_a_values_history_is_its_norm_at_each_iteration(trainer):
+    view = mg.explore(trainer)
+    view.inspect("0.weight")
+    gradient = view.canvas.inspection["history"]["series"][1]["points"]
+    norms = trainer.run.gradient_norms["0.weight"]
+    assert len(gradient) > 2 and all(y == pytest.approx(norms[at], 1e-3) for at, y in gradient)
+
+
+def test_a_trainer_is_drawn_on_a_batch_without_taking_a_step():
+    trainer = trainer_of(nn.Linear(2, 3))
+    shown = lines(mg.draw(trainer, X, X[:, [0, 1, 1]]))
+    assert not len(trainer.run)
+    trainer.update(X, X[:, [0, 1, 1]])
+    expected = np.linalg.norm(trainer.run[0].grads["weight"])
+    assert number(shown, "‖d_weight‖") == pytest.approx(expected, 1e-3)

@@ -1,0 +1,60 @@
+"""`mirrorgrad show`: a program's text or a saved run, as a page or a picture."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import webbrowser
+from pathlib import Path
+
+from mirrorgrad.display import draw, explain, explore
+from mirrorgrad.errors import ArgumentError
+from mirrorgrad.interop.relax import from_relax
+from mirrorgrad.ir.parser import parse
+from mirrorgrad.ir.program import Program
+from mirrorgrad.train.run import Run
+
+_RELAX = re.compile(rb"ir_module|@R\.function")
+
+
+def read_file(path: Path) -> Program | Run:
+    """What the file holds is told from its content, not from its name."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(65_536)
+    except OSError as error:
+        raise ArgumentError(
+            f"cannot read {path}: {error.strerror}", "name a program's text or a saved run"
+        ) from None
+    # A safetensors file starts with a length of eight bytes, and then a JSON object.
+    if start[7:9] == b"\0{":
+        return Run.load(path)
+    return from_relax(path) if _RELAX.search(start) else parse(path)
+
+
+def show_file(path: Path, output: Path | None, entry: str | None, open_browser: bool) -> None:
+    path = path.expanduser()
+    found = read_file(path)
+    target = (output or Path(path.with_suffix(".html").name)).expanduser().absolute()
+    if target.exists() and target.samefile(path):
+        raise ArgumentError(f"{target} is the file to show", "give -o another name")
+    if target.suffix.lower() not in (".html", ".htm"):
+        draw(found[-1] if isinstance(found, Run) else found, entry=entry).save(target)
+    elif isinstance(found, Run):
+        explore(found).save_html(target, path.name)
+    else:
+        explain(found, entry=entry).save_html(target, path.name)
+    announce(target, open_browser and output is None)
+
+
+def announce(output: Path, open_browser: bool) -> None:
+    print(f"Wrote {output}", flush=True)
+    if open_browser and not (_has_screen() and webbrowser.open(output.as_uri())):
+        print("No browser could be opened here. Open that file in one.")
+
+
+def _has_screen() -> bool:
+    """Without one, `webbrowser` may start a text browser, which takes over the terminal."""
+    variables = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
+    return sys.platform != "linux" or any(map(os.environ.get, variables))

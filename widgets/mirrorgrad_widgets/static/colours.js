@@ -1,0 +1,44 @@
+// Colour scales that stay readable under colour blindness, and grids of cells painted with them.
+import { html } from "./dom.js";
+
+const ramp = (stops) => (level) => {
+  const at = ((Math.min(Math.max(level, -1), 1) + 1) / 2) * (stops.length - 1);
+  const below = Math.min(Math.floor(at), stops.length - 2);
+  return stops[below].map((low, channel) => low + (stops[below + 1][channel] - low) * (at - below));
+};
+
+// Each takes a level from -1 to 1.
+export const SIGNED = ramp([[24, 86, 160], [125, 176, 222], [246, 246, 244], [242, 172, 98], [176, 74, 8]]);
+export const SIZED = ramp([[40, 22, 84], [52, 88, 140], [36, 146, 140], [112, 202, 92], [250, 232, 60]]);
+export const CLASSES = [[0, 114, 178], [230, 159, 0], [0, 158, 115], [204, 121, 167], [213, 94, 0], [110, 116, 128]];
+const FAULTS = { "!": [255, 0, 200], "#": [0, 0, 0] };
+
+export const rgb = (colour) => `rgb(${colour.map(Math.round).join(" ")})`;
+export const byLevel = (scale) => (letter) => scale((letter.charCodeAt(0) - 80) / 40);
+export const byClass = (letter) => CLASSES[letter].map((channel) => 255 - (255 - channel) * 0.35);
+
+// A canvas with one pixel for each cell. The style sheet stretches it.
+export function paintCells({ columns, text }, colourOf, label) {
+  const rows = text.length / columns;
+  const attributes = { class: "mg-pixels", width: columns, height: rows, role: "img" };
+  const canvas = html("canvas", { ...attributes, "aria-label": label });
+  const image = new ImageData(columns, rows);
+  [...text].forEach((letter, at) => image.data.set([...(FAULTS[letter] ?? colourOf(letter)), 255], at * 4));
+  canvas.getContext("2d").putImageData(image, 0, 0);
+  return canvas;
+}
+
+// The scale between its two ends, and the colour of NaN or inf if the cells hold any.
+export function colourKey(scale, low, high, cells) {
+  const swatch = (background, name) => {
+    const node = html("i", { class: name });
+    node.style.background = background;
+    return node;
+  };
+  const stops = [-1, -0.5, 0, 0.5, 1].map((level) => rgb(scale(level)));
+  const faults = Object.entries({ "!": "NaN", "#": "inf" })
+    .filter(([letter]) => cells?.text.includes(letter))
+    .flatMap(([letter, name]) => [swatch(rgb(FAULTS[letter]), "mg-swatch"), name]);
+  const bar = swatch(`linear-gradient(to right, ${stops.join()})`, "mg-bar");
+  return html("span", { class: "mg-scale" }, low, bar, high, ...faults);
+}

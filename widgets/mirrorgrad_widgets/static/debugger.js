@@ -1,0 +1,157 @@
+// The body of explain and explore: a graph, with a lesson or charts above it and an inspector below.
+import { button, field, html, labelled, onChange, refill } from "./dom.js";
+import { createGraph } from "./graph.js";
+import { createInspector } from "./inspector.js";
+import { createLesson } from "./lesson.js";
+import { overlayOf } from "./overlays.js";
+import { createTimeline } from "./timeline.js";
+import { createToolbar, withTurn } from "./toolbar.js";
+import { createTraining } from "./training.js";
+
+export function createDebugger(model, { ask, goTo }) {
+  const isRun = model.get("content").kind === "explore";
+  const frame = () => model.get("frame");
+  const go = (place) => place && ask("go", { place });
+  const select = (choice) => ask("select", { ...choice, picture: frame().picture });
+  // In a run the slider is the iteration, and the op has a slider of its own.
+  let op = 0;
+  let overlay = "";
+  let picked = null;
+  let focus = null;
+  let timedPicture = null;
+
+  const lesson = createLesson();
+  const graph = createGraph(pick, open);
+  const inspector = createInspector({ go, select, goTo });
+  const timeline = isRun && createTimeline(goTo);
+  const training = model.isLive && model.get("content").training ? createTraining(model, ask) : null;
+  const toolbar = createToolbar({ go, onFind: find, onOverlay: setOverlay, zoomButtons: graph.viewport.buttons });
+
+  const summary = html("div", { class: "mg-summary" });
+  const stepping = button("Op by op", "Op by op", () => ask("step", { on: !frame().steps }));
+  const opSlider = html("input", { type: "range", value: 0, "aria-label": "Op" });
+  opSlider.addEventListener("input", () => goToStep(opSlider.valueAsNumber));
+  const opControls = html(
+    "div",
+    { class: "mg-ops" },
+    button("‹", "Previous op", () => goToStep(op - 1)),
+    opSlider,
+    button("›", "Next op", () => goToStep(op + 1)),
+  );
+  const optimizer = button("Optimizer", "Show the optimizer's graph", () => go([["optimizer"]]));
+  const status = html("div", { class: "mg-status" }, summary, opControls, stepping, optimizer, training?.element);
+  const inputs = html("div", { class: "mg-inputs" });
+  const showInputs = onChange((scalars) => {
+    const editor = ({ name, text }) =>
+      labelled(`${name} =`, field(`Input ${name}`, { value: text, size: 6 }, (value) => ask("edit", { name, value })));
+    refill(inputs, ...scalars.map(editor));
+  });
+  const box = html("div", { class: "mg-graph" }, toolbar.element, graph.viewport.element);
+  const parts = [isRun ? timeline.element : inputs, isRun && status, lesson.element, box, inspector.element];
+
+  function goToStep(step) {
+    if (!frame().steps || step === undefined) return;
+    if (!isRun) return goTo(step);
+    op = Math.min(Math.max(step, 0), frame().steps.length - 1);
+    update();
+  }
+
+  function pick(key) {
+    picked = key;
+    if (key) goToStep(lesson.stepOf(key));
+    select({ twin: key ? Number(key.slice(1)) : null });
+  }
+
+  function open(key) {
+    go(frame().doors[key?.slice(1)]?.place);
+  }
+
+  function selectedKey() {
+    const { twin } = model.get("inspection");
+    if (twin === undefined) return null;
+    return picked?.slice(1) === String(twin) ? picked : `f${twin}`;
+  }
+
+  function pickNext(keys, move) {
+    const at = keys.indexOf(`f${selectedKey()?.slice(1)}`);
+    pick(keys.at(at < 0 ? Math.min(move, 0) : (at + move) % keys.length));
+  }
+
+  // The kernel also knows the names inside folded cards. Enter again goes to the next match.
+  function find(text) {
+    const { named, others } = graph.matches(text);
+    const isRepeat = [...named, ...others].includes(selectedKey());
+    if (named.length || isRepeat || (others.length && !model.isLive)) pickNext([...named, ...others], 1);
+    else ask("find", { text });
+  }
+
+  function setOverlay(kind) {
+    [overlay, timedPicture] = [kind, null];
+    update();
+  }
+
+  function showLesson(steps, index) {
+    lesson.element.hidden = !steps;
+    opControls.hidden = !steps;
+    stepping.setAttribute("aria-pressed", Boolean(steps));
+    if (!steps) return null;
+    const at = Math.min(isRun ? op : index, steps.length - 1);
+    Object.assign(opSlider, { max: steps.length - 1, value: at });
+    lesson.load(steps);
+    lesson.show(at);
+    return at;
+  }
+
+  function update() {
+    const [content, index, inspection] = ["content", "index", "inspection"].map((name) => model.get(name));
+    const { steps, doors, inside, fault, costs, crumbs, picture } = frame();
+    const isNew = graph.show(model.get("picture"), doors);
+    const at = showLesson(steps, index);
+    const isReached = (key) => !steps || lesson.isReached(key, at);
+    const { badges, key } = overlayOf(overlay, frame());
+    graph.paint(frame(), isReached, isRun || overlay === "gradient");
+    graph.paintBadges(badges, isReached);
+    box.classList.toggle("mg-not-run", inside?.has_run === false);
+    toolbar.show(frame(), key);
+    inspector.show(inspection, index, content.last);
+
+    const step = steps?.[at];
+    const [ofStep, chosen] = [step?.lit ?? step?.cards ?? [], [selectedKey()].filter(Boolean)];
+    const backward = step?.side === "adjoint" ? ofStep : [];
+    graph.select([...ofStep, ...chosen], [...backward, ...chosen]);
+    // Scroll only to what has just changed, so that the user's own scrolling is left alone.
+    const wanted = [chosen[0], ofStep[0], fault?.card];
+    const target = wanted.find((card, rank) => card && (isNew || card !== focus?.[rank]));
+    focus = wanted;
+    if (isNew && !target) graph.viewport.element.scrollTo(0, 0);
+    graph.scrollTo(target);
+
+    if (["time", "kernels"].includes(overlay) && !costs && timedPicture !== picture) {
+      timedPicture = picture;
+      ask("time");
+    }
+    if (!isRun) return showInputs(model.isLive ? content.inputs : []);
+    timeline.element.hidden = Boolean(steps);
+    timeline.show(content, frame(), index);
+    training?.show(content.training);
+    optimizer.hidden = crumbs.length > 1;
+    summary.replaceChildren(frame().summary, html("span", { class: "mg-warning" }, fault?.text));
+  }
+
+  const turnBy = (move) => go(withTurn(frame(), frame().inside?.turn + move));
+  const keys = {
+    ...graph.viewport.keys,
+    ArrowDown: () => pickNext(graph.inOrder(), 1),
+    ArrowUp: () => pickNext(graph.inOrder(), -1),
+    Enter: () => open(selectedKey() ?? focus[1]),
+    Backspace: () => go(frame().crumbs.at(-2)?.place ?? frame().place.slice(0, -1)),
+    Escape: () => pick(null),
+    "[": () => turnBy(-1),
+    "]": () => turnBy(1),
+    ",": () => isRun && goToStep(op - 1),
+    ".": () => isRun && (frame().steps ? goToStep(op + 1) : stepping.click()),
+    "/": toolbar.focusSearch,
+  };
+  const onArrive = () => isRun && model.isLive && !model.get("error") && ask("refresh");
+  return { parts, update, keys, onArrive };
+}

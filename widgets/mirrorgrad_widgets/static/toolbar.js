@@ -1,0 +1,72 @@
+// The bar over the graph: the way here, the iteration or branch, search, overlays and zoom.
+import { button, field, html, labelled, menu, onChange, refill } from "./dom.js";
+
+const OVERLAYS = [["", "No overlay"], ["gradient", "Gradient size"], ["time", "Time"], ["kernels", "Fused kernels"]];
+const MAX_CRUMBS = 5;
+const KEY_HELP = [
+  "← → Home End: move the slider. Space: play.",
+  "↑ ↓: inspect the card before or after. Esc: close the inspector.",
+  "Enter or ⊕: open the card. Backspace: go back out. [ ]: another iteration or branch.",
+  ", and . : one op back or on, in explore. /: find. + − 0: zoom. Drag to pan.",
+];
+
+// The same place, in another iteration of its innermost loop or the other branch of its cond.
+export function withTurn({ place, inside }, turn) {
+  if (!inside || turn < 0 || turn >= inside.turns) return null;
+  const last = place.findLastIndex(([move]) => move === "enter");
+  const moved = place.with(last, ["enter", place[last][1], turn]);
+  return inside.kind === "loop" ? moved : moved.slice(0, last + 1);
+}
+
+function turnControls(frame, go) {
+  const { kind, turn, turns, has_run: hasRun } = frame.inside ?? {};
+  const goTurn = (wanted) => go(withTurn(frame, wanted));
+  const idle = frame.inside && !hasRun && html("b", { class: "mg-idle" }, kind === "loop" ? "never ran" : "not taken");
+  if (kind === "branch") return [idle, button("Other branch", "Other branch", () => goTurn(1 - turn))];
+  if (kind !== "loop" || !hasRun || !frame.texts.length) return [idle];
+  const limits = { type: "number", min: 0, max: turns - 1, value: turn };
+  const typed = (text) => goTurn(Math.min(Math.max(Math.round(Number(text)), 0), turns - 1));
+  return [
+    button("‹", "Previous loop iteration", () => goTurn(turn - 1)),
+    labelled("iteration", field("Loop iteration", limits, typed)),
+    html("span", {}, `of 0…${turns - 1}`),
+    button("›", "Next loop iteration", () => goTurn(turn + 1)),
+  ];
+}
+
+export function createToolbar({ go, onFind, onOverlay, zoomButtons }) {
+  const trail = html("nav", { "aria-label": "The way here" });
+  const key = html("span", { class: "mg-overlay-key" });
+  const search = html("input", { type: "search", placeholder: "Find by name", "aria-label": "Find by name" });
+  search.addEventListener("keydown", (event) => {
+    if (event.key === "Enter" && search.value.trim()) onFind(search.value.trim());
+  });
+  const help = html("div", { class: "mg-help", hidden: "" }, ...KEY_HELP.map((line) => html("div", {}, line)));
+  const tools = html(
+    "div",
+    { class: "mg-tools" },
+    trail,
+    key,
+    menu("Overlay", OVERLAYS, "", onOverlay),
+    search,
+    ...zoomButtons,
+    button("?", "Keys", () => help.toggleAttribute("hidden")),
+  );
+
+  let latest = null;
+  const drawTrail = onChange((crumbs) => {
+    const links = crumbs.map(({ label, place }, at) =>
+      at === crumbs.length - 1 ? html("b", {}, label) : button(label, `Back to ${label}`, () => go(place)),
+    );
+    if (links.length > MAX_CRUMBS) links.splice(1, links.length - MAX_CRUMBS + 1, `${links.length - MAX_CRUMBS + 1} more`);
+    const steps = links.flatMap((link, at) => (at ? [html("span", {}, "›"), link] : [link]));
+    refill(trail, ...steps, ...turnControls(latest, go));
+  });
+
+  function show(frame, overlayKey) {
+    latest = frame;
+    drawTrail(frame.crumbs, frame.inside);
+    if (overlayKey || key.firstChild) key.replaceChildren(overlayKey ?? "");
+  }
+  return { element: html("div", {}, tools, help), show, focusSearch: () => search.focus() };
+}
