@@ -6,7 +6,7 @@ import difflib
 import operator
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -90,12 +90,17 @@ class Step:
         batch = self._replayer.batch(self.index)
         return type(batch)(*(tuple(map(np.array, part)) for part in batch)).as_given()
 
+    @property
+    def arguments(self) -> list[np.ndarray]:
+        """The flat arguments of `backbone_loss_adjoint`. They are not copies."""
+        return self._training.loss_arguments(self._replayer.batch(self.index).arrays, self._state)
+
     @cached_property
     def values(self) -> dict[Value, Any]:
         """Every value of `program`'s function `backbone_loss_adjoint`, from the interpreter."""
         function = self.program["backbone_loss_adjoint"]
-        flat = self._training.loss_arguments(self._replayer.batch(self.index).arrays, self._state)
-        return record(self.program, *function.argument_tree.build(flat), entry=function.name)
+        args = function.argument_tree.build(self.arguments)
+        return record(self.program, *args, entry=function.name)
 
     @property
     def grads(self) -> dict[str, np.ndarray]:
@@ -167,7 +172,15 @@ class Run:
             )
         return operator.index(t) + len(self) * (t < 0)
 
-    def __getitem__(self, t: int) -> Step:
+    @overload
+    def __getitem__(self, t: int) -> Step: ...
+
+    @overload
+    def __getitem__(self, t: slice) -> list[Step]: ...
+
+    def __getitem__(self, t: int | slice) -> Step | list[Step]:
+        if isinstance(t, slice):
+            return [self[each] for each in range(len(self))[t]]
         return Step(self._history, self._replayer, self._index(t))
 
     def __iter__(self) -> Iterator[Step]:
