@@ -109,6 +109,15 @@ def test_ctrl_c_stops_a_native_loop_that_would_take_weeks():
 
 
 def test_importing_loads_nothing_heavy():
-    heavy = "numba", "llvmlite", "scipy", "ipywidgets", "anywidget", "pygraphviz", "torch", "pandas"
+    heavy = (
+        "numba",
+        "llvmlite",
+        "scipy",
+        "ipywidgets",
+        "anywidget",
+        "pygraphviz",
+        "torch",
+        "networkx",
+    )
     script = f"import sys, mirrorgrad; print(*[name for name in {heavy} if name in sys.modules])"
     assert output(start(script)) == []

@@ -20,7 +20,7 @@ def stopped_at(t, **options):
 
 def test_any_step_equals_a_fresh_run_stopped_there(executor):
     run = fit(stateful(executor=executor), 40)
-    for t in [0, 64, 159, *np.random.default_rng(0).integers(160, size=4)]:
+    for t in [0, 128, 159, *np.random.default_rng(0).integers(160, size=4)]:
         fresh = stopped_at(t, executor=executor)
         assert_same_bits(run[t].params, fresh.params)
         assert_same_bits({name: run[t].states[name] for name in fresh.states}, fresh.states)
@@ -67,7 +67,7 @@ def test_the_past_does_not_change_with_the_callers_arrays():
         x += len(expected) % 2
     for array in (x, y, *trainer.run[9].params.values(), *trainer.run[9].batch):
         array[...] = 0
-    for step, (params, seen) in zip(list(trainer.run)[8:], expected, strict=True):
+    for step, (params, seen) in zip(trainer.run[8:], expected, strict=True):
         assert_same_bits(step.params, params)
         np.testing.assert_array_equal(step.batch[0], seen)
 
@@ -111,6 +111,17 @@ def test_batches_beyond_the_budget_are_forgotten_and_say_so():
     assert trainer.run[3].loss == trainer.run.losses[3]
     with pytest.raises(LookupError, match="step 3 can no longer be rebuilt"):
         trainer.run[3].params  # noqa: B018
+
+
+def test_forgetting_reaches_neither_a_fork_nor_a_step_that_is_open():
+    trainer = plain(budget=400_000)
+    for t in range(600):
+        trainer.update(X + t, Y)
+        if t == 70:
+            fork, step = trainer.run.fork(70), trainer.run[69]
+            step.value("x")
+    for x in (fork.run[69].batch[0], step.value("x")):
+        np.testing.assert_array_equal(x, (X + 69).astype(np.float32))
 
 
 def test_with_recording_off_only_the_losses_are_kept(tmp_path):

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import networkx as nx
 import numpy as np
 
 from mirrorgrad.ir.graph import Node, Value, read_nodes
 from mirrorgrad.ir.op import CONST, PARAM, attr_key
 from mirrorgrad.ir.tree import Tree, tuple_of
 from mirrorgrad.ir.types import FunctionType, Type
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 
 class Argument(NamedTuple):

@@ -9,15 +9,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, NoReturn
-
-import networkx as nx
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from mirrorgrad.errors import UnsupportedError
 from mirrorgrad.ir.collector import collector_paused as collector_paused
 from mirrorgrad.ir.op import Attrs, Op
 from mirrorgrad.ir.types import Type
 from mirrorgrad.origin import Origin
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 TOKEN = "token"
 
@@ -70,30 +71,29 @@ class FrozenDict(dict[str, Any]):
         return FrozenDict, (dict(self),)
 
 
-class Graph(nx.MultiDiGraph):
-    def fill(self, nodes: Sequence[Node]) -> None:
-        """Write to networkx's tables directly: its own methods are slower, and copy the data into
-        dicts that can be changed."""
-        stored, successors, predecessors = self._node, self._succ, self._pred
-        last_effect = None
+def _fill(graph: nx.MultiDiGraph, nodes: Sequence[Node]) -> None:
+    """Write to networkx's tables directly: its own methods are slower, and copy the data into
+    dicts that can be changed."""
+    stored, successors, predecessors = graph._node, graph._succ, graph._pred
+    last_effect = None
 
-        def link(source: int, target: int, key: int | str, data: FrozenDict) -> None:
-            if target not in successors[source]:
-                successors[source][target] = predecessors[target][source] = {}
-            successors[source][target][key] = data
+    def link(source: int, target: int, key: int | str, data: FrozenDict) -> None:
+        if target not in successors[source]:
+            successors[source][target] = predecessors[target][source] = {}
+        successors[source][target][key] = data
 
-        for node in nodes:
-            stored[node.id] = FrozenDict(
-                op=node.op.name, definition=node.op, attrs=node.attrs,
-                types=node.types, names=node.names, origin=node.origin,
-            )  # fmt: skip
-            successors[node.id], predecessors[node.id] = {}, {}
-            for position, arg in enumerate(node.args):
-                link(arg.node, node.id, position, _carrying(arg.result))
-            if node.effect:
-                if last_effect is not None:
-                    link(last_effect, node.id, TOKEN, FrozenDict())
-                last_effect = node.id
+    for node in nodes:
+        stored[node.id] = FrozenDict(
+            op=node.op.name, definition=node.op, attrs=node.attrs,
+            types=node.types, names=node.names, origin=node.origin,
+        )  # fmt: skip
+        successors[node.id], predecessors[node.id] = {}, {}
+        for position, arg in enumerate(node.args):
+            link(arg.node, node.id, position, _carrying(arg.result))
+        if node.effect:
+            if last_effect is not None:
+                link(last_effect, node.id, TOKEN, FrozenDict())
+            last_effect = node.id
 
 
 @functools.cache
@@ -102,10 +102,12 @@ def _carrying(result: int) -> FrozenDict:
 
 
 def write_graph(nodes: Sequence[Node], **boundary: Any) -> nx.MultiDiGraph:
-    graph = Graph()
+    import networkx as nx  # a third of the time to import Mirrorgrad
+
+    graph = nx.MultiDiGraph()
     graph.graph = FrozenDict(boundary)
     with collector_paused():
-        graph.fill(nodes)
+        _fill(graph, nodes)
     return nx.freeze(graph)
 
 

@@ -8,8 +8,6 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import networkx as nx
-
 from mirrorgrad.errors import UnsupportedTextError
 from mirrorgrad.ir.body_reader import BodyReader, Definition, function_named
 from mirrorgrad.ir.function import Function
@@ -162,6 +160,8 @@ def _read_functions(definitions: Mapping[str, Definition], literals: Literals) -
 def _refuse_endless_recursion(
     functions: list[Function], definitions: Mapping[str, Definition]
 ) -> None:
+    import networkx as nx
+
     calls = nx.DiGraph()
     for function in functions:
         for node in function.nodes if function.callees else ():

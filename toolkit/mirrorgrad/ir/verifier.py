@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from itertools import pairwise
-
-import networkx as nx
+from typing import TYPE_CHECKING
 
 from mirrorgrad.errors import InvalidProgramError, MirrorgradError
 from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.graph import TOKEN, Value
 from mirrorgrad.ir.op import PARAM
 from mirrorgrad.ir.program import Program
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 
 def verify(program: Program) -> Program:

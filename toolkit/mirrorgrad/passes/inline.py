@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-import networkx as nx
-
 from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.graph import Node, Value
 from mirrorgrad.ir.library import Library
@@ -34,6 +32,8 @@ def open_calls(
 ) -> dict[str, Function]:
     """These functions and all that they reach, with the calls made by `ops` opened."""
     functions = {f.name: f for f in reachable(roots, library.__getitem__)}
+    import networkx as nx
+
     calls = nx.DiGraph()
     calls.add_nodes_from(functions)
     calls.add_edges_from(

@@ -100,6 +100,8 @@ class Fit:
             self._measured = "", data.as_given()
         trainer._lane_for(source.batch(first), len(data.inputs))
         number = history.add_source(source)
+        if self._stop_when is None:
+            history.expect(epochs * per_epoch, self._engine.states[0])
 
         def epoch() -> Iterator[float]:
             for _ in range(per_epoch):

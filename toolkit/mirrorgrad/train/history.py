@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import bisect
 import copy
+import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -20,7 +21,9 @@ from mirrorgrad.train.data import Batch, Epochs, Order
 from mirrorgrad.train.stepping import Training
 
 DEFAULT_BUDGET = 256 * 2**20
-_FIRST_SPACING = 64
+_FIRST_SPACING = 128
+# A run may be stopped early, and should then not have been spaced for all that was planned.
+_MOST_SPACING_AHEAD = 1024
 _DATA_SHARE = 0.75
 # Large enough for the system to back it with huge pages, which makes filling it far cheaper.
 _LOG_BYTES = 8 * 2**20
@@ -33,9 +36,11 @@ class Log:
     contents: Contents
     rows: np.ndarray
     used: int = 0
+    #: Whether a fork's history has it too.
+    is_shared: bool = False
 
     def batch(self, row: int) -> list[np.ndarray]:
-        return list(Block(self.contents, self.rows[row]).arrays.values())
+        return list(Block(self.contents, self.rows[row].copy()).arrays.values())
 
 
 class Snapshot(NamedTuple):
@@ -141,7 +146,17 @@ class History:
         )
         most = min(_LOG_BYTES, self.budget // 16) // max(len(batch.memory), 1)
         rows = max(1, min(most, 8 * len(last.rows) if last else 4))
-        return Log(batch.contents, np.empty((rows, len(batch.memory)), np.uint8))
+        shape, oldest = (rows, len(batch.memory)), next(iter(self.sources.values()), None)
+        is_full = _bytes_of(self.sources.values()) + math.prod(shape) > self._data_room()
+        if (
+            is_full
+            and isinstance(oldest, Log)
+            and oldest.rows.shape == shape
+            and not oldest.is_shared
+        ):
+            # It is about to be forgotten, and its memory costs less than new pages would.
+            return Log(batch.contents, oldest.rows)
+        return Log(batch.contents, np.empty(shape, np.uint8))
 
     def batch(self, step: int) -> Batch | None:
         source, place = self.sources.get(self.places[step, 1]), int(self.places[step, 2])
@@ -161,6 +176,15 @@ class History:
         self._spare -= len(state.memory)
         if self._spare < 0:
             self.fit_budget()
+
+    def expect(self, steps: int, state: Block) -> None:
+        """Space the snapshots so that this many more steps just fit. Thinning as they come would
+        leave up to half of the budget unused."""
+        # At most this is needed for their statistics.
+        growth = 1.5 * steps * (2 * len(state.arrays) + 4) * 8
+        room = max(self._spare - growth, 1)
+        needed = math.ceil(steps * len(state.memory) / room)
+        self.spacing = max(self.spacing, min(needed, _MOST_SPACING_AHEAD))
 
     def nearest_snapshot(self, step: int) -> int | None:
         """The latest step, no later than this, from which a replay can start."""
@@ -201,12 +225,16 @@ class History:
 
     def _thin(self) -> None:
         regular = [step for step, snapshot in self.snapshots.items() if not snapshot.is_break]
-        if 2 * len(regular) < len(self.snapshots) or not any(regular):
+        if 2 * len(regular) < len(self.snapshots) or self.spacing > 2 * self.count:
             self._forget(min(self.snapshots))
             return
         self.spacing *= 2
-        for step in regular:
-            if step % self.spacing:
+        steps = sorted(self.snapshots)
+        kept = steps[0]
+        for step, following in zip(steps[1:], [*steps[2:], self.count]):
+            if self.snapshots[step].is_break or following - kept > self.spacing:
+                kept = step
+            else:
                 self._forget(step)
 
     def until(self, step: int) -> History:
@@ -216,6 +244,9 @@ class History:
         other.statistics, other.places = self.statistics[:step].copy(), self.places[:step].copy()
         last = other.places[:, 1].max(initial=-1)
         other.sources = {number: kept for number, kept in self.sources.items() if number <= last}
+        for source in other.sources.values():
+            if isinstance(source, Log):
+                source.is_shared = True
         other.orders, other.choices = dict(self.orders), dict(self.choices)
         other.snapshots = {at: kept for at, kept in self.snapshots.items() if at < step}
         other.lost_breaks = {at for at in self.lost_breaks if at < step}
@@ -238,4 +269,5 @@ def _bytes_of(sources: Collection[Epochs | Log]) -> int:
 
 def same_bytes(a: np.ndarray, b: np.ndarray) -> bool:
     """Equality for which NaN equals itself, and 0.0 differs from -0.0."""
-    return (a.shape, a.dtype) == (b.shape, b.dtype) and a.tobytes() == b.tobytes()
+    bits = f"u{a.itemsize}"
+    return a.dtype == b.dtype and np.array_equal(a.view(bits), b.view(bits))

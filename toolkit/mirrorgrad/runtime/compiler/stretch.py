@@ -41,6 +41,8 @@ from mirrorgrad.runtime.memory import aligned_bytes
 _ARENA, _ABSOLUTE, _FIRST_ARGUMENT = 0, 1, 2
 # A larger arena is given back after each call, unless the stretch is pinned for training.
 _ARENA_KEPT = 64 * 2**20
+# Up to this many elements, copying arguments and results is quicker than taking their addresses.
+_QUICKER_TO_COPY = 4096
 
 
 class KernelRefusedError(Exception):
@@ -90,7 +92,7 @@ class BoundStretch:
         self._constants: dict[Buffer, np.ndarray] = {}
         self._fixed: dict[tuple[str, Value], Any] = {}
         self._addresses = load_kernels([launch.source for launch in launches_in(stretch.steps)])
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self.launches: list[BoundLaunch] = []
         self.table = machine.Table()
         for step in stretch.steps:
@@ -101,6 +103,14 @@ class BoundStretch:
                     for launch in step.launches:
                         self._add(launch, length)
         self._run = self.table.runner()
+        types = (*self._arg_types, *self._result_types)
+        self._own: list[np.ndarray] = []
+        if (
+            sum(type_.size for type_ in types) <= _QUICKER_TO_COPY
+            and self.arena_bytes <= _ARENA_KEPT
+        ):
+            self._own = [np.zeros(type_.shape, type_.dtype) for type_ in types]
+            self._own_slots, _ = self._slots(self._own, keep_arena=True)
 
     def _add(self, launch: Launch, repeats: int) -> None:
         numbers = list(bind_sizes(tuple(launch.sizes), self._sizes))
@@ -175,6 +185,12 @@ class BoundStretch:
         return (ctypes.c_int64 * len(addresses))(*addresses), arena
 
     def __call__(self, *args: Any) -> list[np.ndarray]:
+        if self._own:
+            with self._lock:
+                for own, arg in zip(self._own, args):
+                    own[...] = arg
+                self._launch(self._own_slots)
+                return [result.copy() for result in self._own[len(args) :]]
         inputs = [np.require(arg, requirements=["C", "A", "E"]) for arg in args]
         outputs = [np.empty(type_.shape, type_.dtype) for type_ in self._result_types]
         slots, _arena = self._slots([*inputs, *outputs], self.arena_bytes <= _ARENA_KEPT)
