@@ -5,7 +5,9 @@
 """
 
 from mirrorgrad import nn, optim, passes
+from mirrorgrad.debug.diagnosis import diagnose, gradcheck
 from mirrorgrad.debug.profiling import profile
+from mirrorgrad.debug.report import Finding, Report
 from mirrorgrad.display import draw, explain, explore, show_passes
 from mirrorgrad.errors import MirrorgradError
 from mirrorgrad.interop.relax import from_relax
@@ -40,10 +42,11 @@ from mirrorgrad.transforms.user_ops import define_op
 __version__ = "0.1.0"
 
 __all__ = [
-    "Function", "MirrorgradError", "Program", "Run", "TensorType", "Trainer", "checkpoint",
-    "collapse_sum_like", "collapse_sum_to", "cond", "custom_vjp", "define_op", "draw", "erf",
-    "explain", "explore", "from_relax", "function", "gather_nd", "grad", "hessian", "jacobian",
-    "jit", "jvp", "load_weights", "logsumexp", "nn", "one_hot", "optim", "parse", "passes",
-    "profile", "ref", "reshape_like", "rsqrt", "run", "save_weights", "scan", "scatter_add", "seed",
-    "shape_of", "show_passes", "stop_gradient", "trace", "value_and_grad", "vjp", "while_loop",
+    "Finding", "Function", "MirrorgradError", "Program", "Report", "Run", "TensorType", "Trainer",
+    "checkpoint", "collapse_sum_like", "collapse_sum_to", "cond", "custom_vjp", "define_op",
+    "diagnose", "draw", "erf", "explain", "explore", "from_relax", "function", "gather_nd", "grad",
+    "gradcheck", "hessian", "jacobian", "jit", "jvp", "load_weights", "logsumexp", "nn", "one_hot",
+    "optim", "parse", "passes", "profile", "ref", "reshape_like", "rsqrt", "run", "save_weights",
+    "scan", "scatter_add", "seed", "shape_of", "show_passes", "stop_gradient", "trace",
+    "value_and_grad", "vjp", "while_loop",
 ]  # fmt: skip

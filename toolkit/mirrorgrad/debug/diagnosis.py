@@ -1,0 +1,84 @@
+"""`diagnose` and `gradcheck`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from mirrorgrad.debug.examining import examine
+from mirrorgrad.debug.nonfinite import nonfinite
+from mirrorgrad.debug.report import Report
+from mirrorgrad.debug.rules import check_rules
+from mirrorgrad.debug.runs import RunExaminer
+from mirrorgrad.debug.structure import disconnected
+from mirrorgrad.debug.subject import Argnums, subject_of, subject_of_step
+from mirrorgrad.debug.unrolling import unroll
+from mirrorgrad.errors import ArgumentError
+from mirrorgrad.ir.program import Program
+from mirrorgrad.ir.recording import computing
+from mirrorgrad.train.run import Run, Step
+from mirrorgrad.train.trainer import Trainer
+
+
+def diagnose(
+    f: Callable[..., Any] | Program | Run | Step | Trainer, *args: Any, argnums: Argnums = None
+) -> Report:
+    """Say what is wrong with a gradient, where, why, and the fix. Nothing is changed.
+
+    `f` is a function, a module or a `Program`, followed by its arguments; or a `Run`, one of its
+    steps, or a `Trainer`. `argnums` chooses what to differentiate. The default is every float
+    argument, and every parameter of a model that `f` uses.
+
+    >>> report = diagnose(lambda x: np.sqrt(np.sum(x * x)), np.zeros(2))
+    >>> report.ok, report.findings[0].kind, report.findings[0].op
+    (False, 'nonfinite', 'sqrt')
+    """
+    if isinstance(f, Run | Step | Trainer):
+        if args or argnums is not None:
+            raise ArgumentError(
+                "a run has its own data and parameters, so it takes no other argument",
+                "call mg.diagnose(run), or mg.diagnose(run[t]) for one step",
+            )
+        if not isinstance(f, Step):
+            return _diagnose_run(f.run if isinstance(f, Trainer) else f)
+    subject = subject_of_step(f) if isinstance(f, Step) else subject_of(f, args, argnums)
+    with computing():
+        tape = unroll(subject).backward()
+        count = sum(bool(entry.args) for entry in tape.entries)
+        return Report(examine(tape), f"examined {_counted(count, 'op')} of {subject.entry}")
+
+
+def _diagnose_run(run: Run) -> Report:
+    if not len(run):
+        raise ArgumentError("this run has no step to diagnose", "call fit or update first")
+    with computing():
+        return Report(
+            RunExaminer(run).findings(), f"examined a run of {_counted(len(run), 'step')}"
+        )
+
+
+def gradcheck(f: Callable[..., Any] | Program, *args: Any, argnums: Argnums = None) -> Report:
+    """Check each derivative rule that `f` uses against finite differences, in float64.
+
+    `f` is a function, a module or a `Program`, and may return arrays. A faulty rule is an error
+    that names its op. A corner, such as relu's at 0, is only a note.
+
+    >>> gradcheck(lambda x: np.tanh(x) * x, np.array([0.5, -1.0])).ok
+    True
+    """
+    subject = subject_of(f, args, argnums)
+    with computing():
+        tape = unroll(subject).backward(every_result=True)
+        findings, count = check_rules(tape, only_users=False)
+        # A gradient of 0 is the right one, unless stop_gradient hides a real slope.
+        cuts = [
+            cut if cut.op == "stop_gradient" else replace(cut, severity="note")
+            for cut in disconnected(tape)
+        ]
+        findings = [*nonfinite(tape.wide), *findings, *cuts]
+        return Report(findings, f"checked {_counted(count, 'rule')} of {subject.entry} in float64")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,143 @@
+"""What `diagnose` and `gradcheck` return."""
+
+from __future__ import annotations
+
+import html
+import json
+import textwrap
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from mirrorgrad.errors import ArgumentError
+from mirrorgrad.ir.program import Program
+from mirrorgrad.origin import Origin
+
+KINDS = (
+    "nonfinite", "wrong_rule", "kink", "precision", "broadcast", "double_softmax", "dead_units",
+    "saturated", "symmetric", "disconnected", "vanishing", "exploding", "diverging", "wrong_answer",
+)  # fmt: skip
+_COLOURS = {"error": "#d1383d", "warning": "#c77c00", "note": "#6b7f99"}
+
+Severity = Literal["error", "warning", "note"]
+Side = Literal["forward", "adjoint"]
+
+
+class Hop(NamedTuple):
+    """A node of the examined function that a fault passed, in its value or in its adjoint."""
+
+    node: int
+    side: Side
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause, where it is, and what to do about it."""
+
+    kind: str
+    severity: Severity
+    message: str
+    fix: str = ""
+    op: str | None = None
+    #: The variable, argument or parameter concerned.
+    name: str | None = None
+    file: str | None = None
+    line: int | None = None
+    #: The text of that line.
+    source: str = ""
+    #: The step of a run, counted from 0.
+    step: int | None = None
+    #: The function of `program` that holds the cause, and the node in it.
+    function: str | None = None
+    node: int | None = None
+    #: The function of `program` that was examined. `path` and `entry_node` are nodes of this one.
+    entry: str | None = None
+    #: The cause itself, or the call, branch or loop that contains it.
+    entry_node: int | None = None
+    #: How the fault spread, from the cause on.
+    path: tuple[Hop, ...] = ()
+    program: Program | None = field(default=None, repr=False, compare=False)
+    #: What `entry` was run on, as `mg.run(program, *arguments, entry=entry)` takes them.
+    arguments: tuple[Any, ...] = field(default=(), repr=False, compare=False)
+    #: The positions among the flat parameters of `entry` that were differentiated.
+    wanted: tuple[int, ...] = field(default=(), repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS or self.severity not in _COLOURS:
+            raise ArgumentError(
+                f"there is no {self.severity!r} of the kind {self.kind!r}",
+                f"use one of {', '.join(_COLOURS)}, and one of {', '.join(KINDS)}",
+            )
+
+    @property
+    def title(self) -> str:
+        where = f" in {self.op}" if self.op and self.op not in ("param", "const") else ""
+        named = f" ({self.name})" if self.name else ""
+        when = "" if self.step is None else f", step {self.step}"
+        return f"{self.severity}: {self.kind}{where}{named}{when}"
+
+    @property
+    def place(self) -> str:
+        return Origin(self.file, self.line or 0).place if self.file else ""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything but the program and its arguments, as plain Python."""
+        left_out = ("program", "arguments", "wanted")
+        plain = {key: value for key, value in vars(self).items() if key not in left_out}
+        return plain | {"path": [hop._asdict() for hop in self.path]}
+
+    def __repr__(self) -> str:
+        lines = [self.title]
+        lines += [f"  at {self.place}"] * bool(self.file)
+        lines += [f"    {self.source}"] * bool(self.source)
+        for text in filter(None, [self.message, self.fix and f"Fix: {self.fix}"]):
+            lines += textwrap.wrap(
+                text, 96, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
+            )
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        parts = [
+            ("<b>{}</b>", self.title),
+            ('<div style="opacity:.75">{}</div>', self.place),
+            ('<pre style="margin:.3em 0;white-space:pre-wrap">{}</pre>', self.source),
+            ("<div>{}</div>", self.message),
+            ('<div style="margin-top:.3em"><b>Fix:</b> {}</div>', self.fix),
+        ]
+        body = "".join(form.format(html.escape(text)) for form, text in parts if text)
+        style = f"border-left:4px solid {_COLOURS[self.severity]};padding:.2em .8em;margin:.6em 0"
+        return f'<div style="{style};max-width:52em">{body}</div>'
+
+
+class Report:
+    """Findings, with the root cause first and notes last."""
+
+    def __init__(self, findings: Iterable[Finding] = (), checked: str = "") -> None:
+        self.findings = sorted(findings, key=lambda finding: finding.severity == "note")
+        #: What was looked at, in words.
+        self.checked = checked
+
+    @property
+    def ok(self) -> bool:
+        """True when no finding is an error or a warning."""
+        return all(finding.severity == "note" for finding in self.findings)
+
+    @property
+    def summary(self) -> str:
+        severities = [finding.severity for finding in self.findings]
+        counts = [(severities.count(word), word) for word in _COLOURS if word in severities]
+        parts = ["No problem found"] * self.ok + [f"{n} {w}{'s' * (n > 1)}" for n, w in counts]
+        return ", ".join(parts) + (f" ({self.checked})." if self.checked else ".")
+
+    def to_json(self) -> str:
+        findings = [finding.to_dict() for finding in self.findings]
+        return json.dumps({"ok": self.ok, "checked": self.checked, "findings": findings}, indent=2)
+
+    def __repr__(self) -> str:
+        return "\n\n".join([self.summary, *map(repr, self.findings)])
+
+    def _repr_html_(self) -> str:
+        findings = "".join(finding._repr_html_() for finding in self.findings)
+        # The classes keep MathJax from reading a user's dollar signs as mathematics.
+        classes = "mirrorgrad-report tex2jax_ignore mathjax_ignore"
+        return f'<div class="{classes}"><div>{html.escape(self.summary)}</div>{findings}</div>'
