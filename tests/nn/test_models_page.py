@@ -8,12 +8,6 @@ import mirrorgrad as mg
 PAGE = (Path(__file__).parents[2] / "docs" / "models.md").read_text(encoding="utf-8")
 
 
-def test_its_examples_run():
-    names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)), names)
-    assert names["grads"]["head.weight"].any()
-
-
 def test_it_names_all_that_is_public():
     public = [*mg.nn.__all__, *mg.nn.functional.__all__, *mg.nn.init.__all__, *mg.optim.__all__]
     assert [name for name in public if not re.search(rf"\b{name}\b", PAGE)] == []

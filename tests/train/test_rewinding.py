@@ -144,6 +144,18 @@ def test_data_larger_than_the_budget_trains_and_spoils_nothing():
     assert run.nbytes <= 100_000 and len(run[3].grads) == 4
     with pytest.raises(LookupError, match="budget"):
         run[4].batch  # noqa: B018
+    before = trainer.params
+    trainer.update(X, Y)
+    assert_same_bits(run[5].params, before)
+
+
+def test_the_latest_steps_stay_open_however_large_the_batches():
+    trainer, x, y = plain(budget=400_000), np.tile(X, (20, 1)), np.tile(Y, 20)
+    for t in range(40):
+        before = trainer.params
+        trainer.update(x + t, y)
+        assert_same_bits(trainer.run[t].params, before)
+    assert len(trainer.run[36].params) == 4 and trainer.run.nbytes <= 400_000
 
 
 @pytest.mark.parametrize("t", [0, 8, 10, 24])

@@ -33,7 +33,10 @@ class Engine:
         self.history = history
         self.states = [Block(()), Block(())]
         self._lane: Lane | None = None
+        #: Whether the present state did not come from a recorded step.
         self._is_break = True
+        self.refused_last_step = False
+        self._logged_since_snapshot = 0
         self._optimizer_kind: frozenset[str] = frozenset()
 
     @property
@@ -78,6 +81,7 @@ class Engine:
             lane.last_logged = None
             log.rows[log.used] = memory
             log.used += 1
+            self._logged_since_snapshot += len(memory)
             lane.last_logged = content
         assert log is not None
         return self.step(lane, lane.source, log.used - 1, refuse_nonfinite)
@@ -94,16 +98,17 @@ class Engine:
             history.grow()
         if lane is not self._lane:
             lane.columns, self._lane = history.columns(lane.training), lane
-        if (self._is_break or count % history.spacing == 0) and source in history.sources:
+        # Large batches are forgotten soon, and a snapshot is useless without those that follow it.
+        is_due = count % history.spacing == 0 or self._logged_since_snapshot > history.budget // 8
+        is_kept = source in history.sources
+        if is_kept and (is_due or self._is_break):
             history.keep(count, self.states[count & 1], self._is_break)
+            self._logged_since_snapshot = 0
         history.statistics[count, lane.columns] = stepper.statistics
         history.places[count] = lane.number, source, place
-        self._is_break = refuse_nonfinite and not math.isfinite(stepper.statistics.sum())
-        if self._is_break:
+        refused = refuse_nonfinite and not math.isfinite(stepper.statistics.sum())
+        self.refused_last_step, self._is_break = refused, refused or not is_kept
+        if refused:
             self.states[~count & 1].memory[...] = self.states[count & 1].memory
         history.count = count + 1
         return stepper.statistics.item(0)
-
-    @property
-    def refused_last_step(self) -> bool:
-        return self._is_break
