@@ -127,6 +127,21 @@ CASES = {
         (lambda z: F.cross_entropy(F.softmax(z), LABELS), X[:3]),
         lambda z: F.cross_entropy(z, LABELS),
     ),
+    "double softmax by hand": (
+        "double_softmax", "softmax", "K = 3", "remove this softmax",
+        (lambda z: -np.log((e := np.exp(F.softmax(z))) / e.sum())[0], RAMP),
+        lambda z: -np.log((e := np.exp(z)) / e.sum())[0],
+    ),
+    "exploding gradient of the factor": (
+        "exploding", "multiply", "about 1.5 at each", "near 1",
+        (lambda h, w: repeated(h, w, 210), f32(1, 2), np.float32(1.5)),
+        lambda h, w: repeated(h, w / 1.5, 210), "repeated",
+    ),
+    "clones behind a transpose": (
+        "symmetric", "matmul", "stay clones", "random numbers",
+        (lambda w: np.sum(np.tanh(X @ w.T) ** 2), np.full((4, 3), 0.5)),
+        lambda w: np.sum(np.tanh(X @ (w.T * W1)) ** 2),
+    ),
     "dead relu": (
         "dead_units", "relu", "off for every sample", "leaky_relu",
         (lambda w, b: np.sum(F.relu(w * RAMP + b)), -1.0, 0.0),
@@ -243,6 +258,7 @@ HEALTHY = {
     ),
     "float32 exp": (lambda x: np.sum(np.exp(x)), f32(-3, 10, 80)),
     "relu at zero": (lambda x: np.sum(F.relu(x)), np.array([0.0, 1.0])),
+    "relu alone at zero": (F.relu, 0.0),
     "satisfied margin": (lambda w: np.mean(F.relu(1 - w * RAMP)), 5.0),
     "logistic regression from zero": (
         lambda w: F.cross_entropy(X[:3] @ w, LABELS), np.zeros((3, 3)),

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from mirrorgrad.debug import remedies
-from mirrorgrad.debug.chains import overflowing_chain
+from mirrorgrad.debug.chains import overflowing_chain, runaway
 from mirrorgrad.debug.report import Finding
 from mirrorgrad.debug.spread import Cause, bad, causes, class_axis, masked_rows
 from mirrorgrad.debug.tape import Entry, Tape, length
@@ -28,12 +29,19 @@ _NO_TARGET = "skip such a batch, or sum the losses and divide by max(1, number o
 
 def nonfinite(tape: Tape, outputs: Sequence[Entry] | None = None) -> list[Finding]:
     """An error for each cause that reaches an output or a gradient."""
-    found = []
+    found: list[Finding] = []
     for cause in causes(tape, tape.outputs if outputs is None else outputs):
         reach = _reach(tape, cause)
         if chain := overflowing_chain(tape, cause, reach):
-            found.append(chain)
+            found += [chain] * all(earlier.kind != "exploding" for earlier in found)
             continue
+        if _is_only_too_large(cause):
+            if found:  # the values that were on their way to overflowing have been reported
+                continue
+            if chains := runaway(tape, "exploding"):
+                message = f"{chains[0].message} That overflows {cause.entry.value.dtype}."
+                found.append(replace(chains[0], severity="error", message=message))
+                continue
         message, fix = _explain_value(cause) if cause.position is None else _explain_slope(cause)
         found.append(
             tape.finding(
@@ -92,7 +100,7 @@ def _explain_source(entry: Entry, mask: np.ndarray) -> tuple[str, str]:
         )
     return message, (
         f"drop or fill the bad values in {entry.name or 'the data'} beforehand, as with "
-        "np.nan_to_num; np.isfinite finds them. Masking the result afterwards is too late"
+        "np.where(np.isfinite(x), x, 0). Masking the result afterwards is too late"
     )
 
 
@@ -182,6 +190,14 @@ def _branch_not_taken(entry: Entry, mask: np.ndarray) -> Entry | None:
     return None
 
 
+def _is_only_too_large(cause: Cause) -> bool:
+    """Whether a rule with a finite slope overflowed."""
+    if cause.position is None:
+        return False
+    slope = cause.entry.pull(cause.position, np.ones_like(cause.entry.value))
+    return not (bad(slope) & cause.mask).any()
+
+
 def _explain_slope(cause: Cause) -> tuple[str, str]:
     entry, mask, position = cause.entry, cause.mask, cause.position or 0
     slope = entry.pull(position, np.ones_like(entry.value))
@@ -189,7 +205,7 @@ def _explain_slope(cause: Cause) -> tuple[str, str]:
     here = np.broadcast_to(mask, entry.value.shape) if fits else np.ones(entry.value.shape, bool)
     index, where = first_index(here), f"{_elements(mask)}{surroundings(entry)}"
     call = f"{_call(entry, index)} is {number(entry.value[index])}"
-    if not (bad(slope) & mask).any():
+    if _is_only_too_large(cause):
         return (
             f"{call}{where}, and its slope is finite, but the gradient that comes back through it "
             f"overflows {entry.value.dtype}.",

@@ -57,6 +57,11 @@ def stable_form(entry: Entry) -> tuple[str, str] | None:
             return "", "use F.sigmoid(x) for 1 / (1 + exp(-x)), or np.tanh: their slopes are finite"
         if direct & {"add", "log1p"} and after & set(LOGARITHMS):
             return "", "use F.softplus(x) or np.logaddexp(0, x) for log(1 + exp(x))"
+    if entry.op == "divide" and entry.args[0].op == "exp" and entry.args[1].source().op == "sum":
+        return " Every term of this softmax is masked or has underflowed.", (
+            "use F.softmax, which subtracts the maximum first, and mask with a large finite "
+            "number such as -1e9"
+        )
     if entry.op == "sqrt" and "sum" in before and np.all(entry.operands[0] >= 0):
         return "", (
             "use np.linalg.norm, whose slope at 0 is 0, or add a small number under the root: "

@@ -88,7 +88,7 @@ def _crossed(tape: Tape, entry: Entry) -> Finding:
     other = (y if column is x else x).value.shape
     remedy = "ravel()" if len(other) == 1 else f"reshape{other}"
     fix = (
-        f"give both one shape, as with {column.name or 'prediction'}.{remedy}. If every pair is "
+        f"give both one shape, as with {column.name or 'column'}.{remedy}. If every pair is "
         "meant, write the new axis out: a[:, None] and b[None, :]"
     )
     return tape.finding("broadcast", "warning", entry, message, fix, tape.route(entry))
@@ -117,20 +117,31 @@ def _wrong_axis(tape: Tape, entry: Entry, reduced: Entry) -> Finding:
     return tape.finding("broadcast", "warning", entry, message, fix, tape.route(entry))
 
 
+def _normalised(entry: Entry) -> tuple[Entry, int | tuple[int, ...]] | None:
+    """The scores that an op turns into probabilities, and along which axis."""
+    if entry.op in (*NORMALISERS, "bce_with_logits"):
+        return entry.args[0].source(frozenset({"dropout"})), class_axis(entry)
+    total = next((user for user in entry.users if user.op == "sum"), None)
+    if entry.op != "exp" or total is None:
+        return None
+    scores = entry.args[0]  # a softmax written out, perhaps with its maximum taken off
+    if scores.op == "subtract" and scores.args[0].value.shape == scores.value.shape:
+        scores = scores.args[0]
+    return scores, class_axis(total)
+
+
 def double_softmax(tape: Tape) -> list[Finding]:
     found: dict[object, Finding] = {}
     for entry in tape.live:
-        if entry.op not in (*NORMALISERS, "bce_with_logits"):
+        if (normalised := _normalised(entry)) is None:
             continue
-        first, x = (
-            entry.args[0].source(VIEWS | {"dropout"}),
-            entry.args[0].source(frozenset({"dropout"})),
-        )
+        x, axis = normalised
+        first = x.source()
         is_softmax = first.op == "softmax" or (first.op == "divide" and first.args[0].op == "exp")
         if entry.op == "bce_with_logits" and first.op == "sigmoid":
             effect = "No prediction can then fall below 0.5 or rise above 0.731."
         elif entry.op != "bce_with_logits" and is_softmax and x.value.size:
-            totals = np.sum(x.value, class_axis(entry))
+            totals = np.sum(x.value, axis)
             classes = x.value.size // totals.size
             if classes < 2 or not np.allclose(totals, 1, atol=1e-3):
                 continue
@@ -145,7 +156,7 @@ def double_softmax(tape: Tape) -> list[Finding]:
             f"This {name} gives probabilities, and {at_line(entry)} treats them as raw scores and "
             f"applies a {name} again. {effect}"
         )
-        fix = f"remove this {name}, and pass the raw scores (logits) to {entry.op}"
+        fix = f"remove this {name}, and pass the raw scores (logits) on to {entry.op}"
         finding = tape.finding("double_softmax", "warning", first, message, fix, tape.route(first))
         found.setdefault(first.site, finding)
     return list(found.values())

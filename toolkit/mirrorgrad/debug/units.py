@@ -56,8 +56,10 @@ def _follows(entry: Entry, ops: tuple[str, ...], depth: int) -> bool:
 
 def symmetric(tape: Tape) -> list[Finding]:
     for entry, *_ in by_site(tape.live):
-        weights, axis = _weights(entry) or (entry, 0)
-        leaf, count = weights.source(), weights.value.shape[axis] if weights.value.ndim else 0
+        if (found := _weights(entry)) is None:
+            continue
+        weights, axis = found
+        leaf, count = weights.source(), weights.value.shape[axis]
         if leaf not in tape.leaves or leaf.role == "data" or weights.adjoint is None:
             continue
         if count < 2 or not weights.value.size:
@@ -129,6 +131,8 @@ def dead_units(tape: Tape) -> list[Finding]:
         off = np.stack([each.pull(position, np.ones_like(each.value)) == 0 for each in visits])
         if not off.size or not off.any() or _is_hinge(tape, entry):
             continue
+        if not entry.args[position].args and inputs.max() == 0:
+            continue  # an argument that was put on the corner, not a unit
         is_rectifier = not any(each.value.any() for each in visits)
         name = f"{entry.op}{surroundings(entry)}"
         fix = (
