@@ -24,7 +24,14 @@ def in_another_process(script, *args):
     prelude = (
         "import os, sys, numpy as np, mirrorgrad as mg\nfrom train.training_examples import *\n"
     )
-    command = [sys.executable, "-W", "error:Replayed", "-c", prelude + script, *map(str, args)]
+    command = [
+        sys.executable,
+        "-Werror:Replayed",
+        "-Wignore:This process",
+        "-c",
+        prelude + script,
+        *map(str, args),
+    ]
     return subprocess.run(
         command, env=environment, check=True, stdout=subprocess.PIPE, text=True
     ).stdout
@@ -218,7 +225,7 @@ def at_byte(count):  # the system kills it in the middle of a write
         resource.setrlimit(resource.RLIMIT_FSIZE, (count, count))
     return arm
 
-arms = [*map(at_line, range(1, 24)), *map(at_byte, range(0, 90_000, 7000))]
+arms = [*map(at_line, range(1, 80)), *map(at_byte, range(0, 90_000, 7000))]
 print(json.dumps([killed_saving(arm) for arm in arms]))
 """
     outcomes = json.loads(in_another_process(script, tmp_path / "run"))
