@@ -19,23 +19,28 @@ from playwright.sync_api import sync_playwright
 import mirrorgrad as mg
 from mirrorgrad import nn, optim
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
-from views.lab import jupyterlab, run_notebook
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests" / "views"))
+from lab import jupyterlab, run_notebook
 
-# Presses → again and again. Each time runs until the browser has painted the new numbers.
-STEP_AND_TIME = """async (view, count) => {
+# Presses → or clicks on the loss curve. Each time runs until the new numbers are painted.
+STEP_AND_TIME = """async (view, [count, isJump]) => {
     const picture = view.querySelector(".mg-scroller > svg");
     const panel = () => view.querySelector(".mg-summary, .mg-working").textContent;
     const painted = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
     const times = [];
     for (let at = 0; at < count; at++) {
-        await new Promise((done) => setTimeout(done, 30 + 17 * Math.random()));
+        await new Promise((done) => setTimeout(done, 100 + 17 * Math.random()));
         const [before, start] = [panel(), performance.now()];
         const changed = new Promise((done) => {
             const watcher = new MutationObserver(() => panel() !== before && done(watcher));
             watcher.observe(view, { subtree: true, childList: true });
         });
-        view.dispatchEvent(new KeyboardEvent("keydown", { key: "ArrowRight" }));
+        const curve = view.querySelector(".mg-chart .mg-area");
+        if (isJump) {
+            const { left, width } = curve.getBoundingClientRect();
+            const clientX = left + width * ((0.5 + at * 0.618) % 1);
+            curve.dispatchEvent(new PointerEvent("pointerdown", { buttons: 1, clientX }));
+        } else view.dispatchEvent(new KeyboardEvent("keydown", { key: "ArrowRight" }));
         (await changed).disconnect();
         await painted();
         times.push(performance.now() - start);
@@ -53,7 +58,7 @@ DRAG_AND_COUNT = """async (view) => {
     }
     const seen = new Set([summary.textContent]);
     new MutationObserver(() => seen.add(summary.textContent)).observe(summary, { childList: true });
-    while (view.classList.contains("mg-stale")) await pause(5);
+    while (view.hasAttribute("data-behind")) await pause(5);
     await pause(300);
     return seen.size - 1;
 }"""
@@ -64,7 +69,7 @@ def deep_run():
     mg.seed(0)
     layers = [layer for _ in range(65) for layer in (nn.Linear(8, 8), nn.Tanh())]
     x = np.random.default_rng(0).normal(size=(16, 8))
-    trainer = mg.Trainer(nn.Sequential(*layers), nn.MSELoss(), optim.SGD(0.01), 0, "interpreter")
+    trainer = mg.Trainer(nn.Sequential(*layers), nn.MSELoss(), optim.SGD(0.01))
     return trainer.fit(x, x, epochs=140, progress=False)
 
 
@@ -89,9 +94,10 @@ def first_pictures():
         print(f"{name}: {time.perf_counter() - start:.2f} s", flush=True)
 
 
-def slide(name, view):
+def slide(name, view, is_jump=False):
     view.scroll_into_view_if_needed()
-    found, cards = view.evaluate(STEP_AND_TIME, 20), view.locator(".mg-card.mg-forward").count()
+    found = view.evaluate(STEP_AND_TIME, [15, is_jump])
+    cards = view.locator(".mg-card.mg-forward").count()
     print(
         f"{name}, {cards} nodes: slider to paint {statistics.median(found['times']):.0f} ms "
         f"(median), {max(found['times']):.0f} ms (worst); same layout: {found['isSamePicture']}",
@@ -119,9 +125,10 @@ def main():
         views = page.locator(".mg-view")
         views.nth(1).wait_for()
         page.wait_for_timeout(1000)  # JupyterLab is still laying the notebook out
-        slide("explain in JupyterLab", views.nth(1))
-        slide("explore in JupyterLab", views.first)
+        slide("explain, next step", views.nth(1))
+        slide("explore, next iteration", views.first)
         print(f"frames after the end of a fast drag: {views.first.evaluate(DRAG_AND_COUNT)}")
+        slide("explore, jump to any iteration", views.first, is_jump=True)
         browser.close()
 
 

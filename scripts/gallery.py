@@ -100,7 +100,7 @@ def lstm():
     def act(page):
         page.locator(".mg-card", has_text="scan(").locator(".mg-door").click()
         press(page, "Next loop iteration")
-        page.keyboard.press("End")
+        page.get_by_role("slider").fill("27")
 
     return mg.explain(Reader(), RNG.normal(size=(5, 6, 4)).astype("float32")), act
 

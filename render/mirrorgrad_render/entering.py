@@ -16,7 +16,7 @@ from mirrorgrad.errors import LimitError, MirrorgradError
 from mirrorgrad.ir.function import AdjointMap, Function
 from mirrorgrad.ir.graph import Node, Value
 from mirrorgrad.ir.library import Library
-from mirrorgrad.ir.op import PARAM, Op, attr_key
+from mirrorgrad.ir.op import Op, attr_key
 from mirrorgrad.ir.program import Program
 from mirrorgrad.ir.rewriter import Rewriter
 from mirrorgrad.ir.types import TensorType, Type, bind_sizes, is_float
@@ -25,13 +25,13 @@ from mirrorgrad.ops.arithmetic import copy
 from mirrorgrad.passes.activity import Positions, active_positions, active_values, loop_positions
 from mirrorgrad.passes.emit import expansion, or_zeros, pass_trace
 from mirrorgrad.passes.gradient import sweep
-from mirrorgrad.runtime.arguments import bind_arguments
-from mirrorgrad.runtime.frames import with_sizes
 from mirrorgrad.runtime.interpreter import interpreter, run_node
 from mirrorgrad_render.equations import Equations
+from mirrorgrad_render.evaluating import evaluate
 from mirrorgrad_render.subject import Subject
 
 _MAX_ITERATIONS = 20_000
+_LOOPS_KEPT = 6
 _KINDS: dict[Op, str] = {
     control.call: "call", control.checkpoint: "call", control.custom_call: "call",
     control.cond: "branch", control.scan: "loop", control.while_loop: "loop",
@@ -82,7 +82,8 @@ class Interiors:
     def __init__(self, program: Program) -> None:
         self._program, self._library = program, Library(program.values())
         self._prepared: dict[Any, tuple[Subject, Positions, Positions]] = {}
-        self._last_loop: tuple[Any, Node, list[_Visit]] | None = None
+        #: The iterations of the latest few loops, with the values whose id is in the key.
+        self._loops: dict[tuple[int, int], tuple[Any, list[_Visit]]] = {}
 
     def enter(self, equations: Equations, node: Node, turn: int = 0) -> Inside:
         outer, kind = equations.subject, kind_of_door(equations.subject, node)
@@ -113,18 +114,20 @@ class Interiors:
             )
         inner, wanted, live = self._prepared[key]
         goal = outer.goal or equations.goal
-        inner = replace(inner, goal=goal, notes=_notes(node, kind, inner), sizes=_sizes(outer))
+        inner = replace(inner, goal=goal, notes=_notes(node, kind, inner), sizes=outer.sizes)
         label = label or callee.name
         if args is None:
             return Inside(inner, kind, label, turn * (kind == "branch"), turns)
 
         visits: list[_Visit] = [(args[len(args) - len(operands) :], seeds)]
         if kind == "loop":
-            last = self._last_loop
-            if last is None or last[0] is not outer.values or last[1] is not node:
-                visits = _iterations(inner, node, visits[0], wanted, live)
-                last = self._last_loop = outer.values, node, visits
-            visits, turns = last[2], len(last[2])
+            loop = id(outer.values), node.id
+            known = self._loops.pop(loop, None)
+            visits = known[1] if known else _iterations(inner, node, visits[0], wanted, live)
+            self._loops = dict(
+                [*self._loops.items(), (loop, (outer.values, visits))][-_LOOPS_KEPT:]
+            )
+            turns = len(visits)
             turn = max(min(turn, turns - 1), 0)
         if not visits or (kind == "branch" and turn):
             return Inside(inner, kind, label, turn, turns, has_run=False)
@@ -206,35 +209,20 @@ def _seeds(outer: Subject, node: Node) -> dict[int, Any]:
     return {at: outer.values[value] for at, value in found if value and outer.values is not None}
 
 
-def _sizes(subject: Subject) -> Mapping[str, int]:
-    if subject.sizes is not None or subject.values is None:
-        return subject.sizes or {}
-    function = subject.function
-    args = function.argument_tree.build([subject.values[param] for param in function.params])
-    return bind_arguments(function, args)[1]
-
-
 def _evaluate(inner: Subject, visit: _Visit, live: Positions) -> dict[Value, Any]:
-    (args, seeds), function, sizes = visit, inner.function, inner.sizes or {}
+    (args, seeds), function, sizes = visit, inner.function, inner.sizes
     types = bind_sizes(inner.forward.signature.results, sizes)
     given = [
         seeds[at] if at in seeds else np.zeros(types[at].shape, types[at].dtype) for at in live
     ]
-    values = dict(zip(function.params, [*args, *given]))
-    driver = interpreter(inner.program.__getitem__, sizes)
-    for node in function.nodes:
-        if node.op is not PARAM:
-            sized = with_sizes(node, function.types_of(node.args), sizes)
-            results = run_node(sized, [values[arg] for arg in node.args], driver)
-            values.update(zip(node.results, results))
-    return values
+    return evaluate(inner.program, function, [*args, *given], sizes)
 
 
 def _iterations(
     inner: Subject, node: Node, whole: _Visit, wanted: Positions, live: Positions
 ) -> list[_Visit]:
     """Run the loop forward for each iteration's arguments, and backward for its adjoints."""
-    (args, seeds), sizes = whole, inner.sizes or {}
+    (args, seeds), sizes = whole, inner.sizes
     carries = node.attrs.get("carries", len(node.types))
     end = carries + node.attrs.get("rows", 0)
     driver = interpreter(inner.program.__getitem__, sizes)

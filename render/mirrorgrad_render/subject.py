@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,10 +20,11 @@ from mirrorgrad.passes.dead_code import dead_code
 from mirrorgrad.passes.emit import pass_trace
 from mirrorgrad.passes.gradient import gradient
 from mirrorgrad.passes.partial_eval import partial_eval
-from mirrorgrad.runtime.interpreter import record
+from mirrorgrad.runtime.arguments import bind_arguments
 from mirrorgrad.trace.subroutine import replay
 from mirrorgrad.train.run import Run, Step
 from mirrorgrad.train.trainer import Trainer
+from mirrorgrad_render.evaluating import evaluate
 from mirrorgrad_render.tracing import trace_call
 
 
@@ -43,8 +44,8 @@ class Subject:
     #: Inside a call or loop: the results whose adjoints come from outside, and what they are of.
     seeded: tuple[Value, ...] = ()
     goal: str = ""
-    #: There, also the symbolic sizes, which the outermost function has bound.
-    sizes: Mapping[str, int] | None = None
+    #: The symbolic sizes, as the outermost function's arguments have bound them.
+    sizes: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def forward(self) -> Function:
@@ -141,7 +142,7 @@ def _of_training(thing: Any, args: Sequence[Any], entry: str | None, adjoint: bo
         )
     subject = _of_program(thing.program, (), entry, adjoint)
     if isinstance(thing, Step) and subject.function.name == thing.program.entry:
-        return replace(subject, values=thing.values)
+        return _evaluated(subject, thing.arguments)
     return subject
 
 
@@ -178,7 +179,9 @@ def _evaluated(subject: Subject, leaves: Sequence[Any]) -> Subject:
     args = function.argument_tree.build(
         x.copy() if isinstance(x, np.ndarray) else x for x in leaves
     )
-    return replace(subject, values=record(subject.program, *args, entry=function.name))
+    arrays, sizes = bind_arguments(function, args)
+    values = evaluate(subject.program, function, arrays, sizes)
+    return replace(subject, values=values, sizes=sizes)
 
 
 def _differentiated(subject: Subject, wanted: Sequence[int]) -> Subject:

@@ -55,28 +55,24 @@ def show_range(value: Any) -> str:
     array = np.asarray(value)
     if not array.size:
         return "empty"
-    if is_faulty(array):
-        return show_faults(array)
     if array.dtype.kind == "b":
         return f"{np.count_nonzero(array)} true"
     low, high = array.min(), array.max()
+    if not (math.isfinite(low) and math.isfinite(high)):
+        return show_faults(array)
     if low == high:
         return f"all {show_scalar(low, 3)}"
     return f"{show_scalar(low, 3)} … {show_scalar(high, 3)}"
 
 
 def show_norm(value: Any) -> str:
-    array = np.asarray(value)
-    if is_faulty(array):
-        return "NaN" if np.isnan(array).any() else "inf"
-    return show_scalar(norm_of(array))
+    return show_scalar(norm_of(value))
 
 
 def norm_of(value: Any) -> float:
     """The Euclidean norm of all the elements, which is NaN or inf if any of them is."""
     flat = np.asarray(value, dtype=float).ravel()
-    with np.errstate(all="ignore"):
-        norm = math.sqrt(np.vdot(flat, flat))
+    norm = math.sqrt(np.vdot(flat, flat))
     if 1e-150 < norm < 1e150:
         return norm
     # Scaled first, so that a large or tiny gradient is not shown as inf or 0.

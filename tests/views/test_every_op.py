@@ -1,4 +1,4 @@
-"""Every op can be put on a card, and its card shows the gradient that `grad` gives."""
+"""Every op can be put on a card, and it shows the gradient of `grad`, opened or not."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from mirrorgrad.ir.op import OPS
 from mirrorgrad.ir.types import bind_sizes
 from mirrorgrad_render import subject_of
 from mirrorgrad_render.composing import compose
+from mirrorgrad_render.entering import Interiors, kind_of_door
 from mirrorgrad_render.equations import Equations
 
 SAMPLED = sorted(name for name, op in OPS.items() if getattr(op, "samples", None))
@@ -35,3 +36,12 @@ def test_its_card_holds_the_real_gradient(name):
             slots = [span.slot for line in card.lines for span in line if span.slot is not None]
             shown = 0 if card.kind == "ghost" else subject.values[scene.slots[slots[0]].value]
             np.testing.assert_allclose(shown, mg.grad(f, at)(*args))
+
+    node = next(node for node in subject.forward.nodes if node.args)
+    if kind_of_door(subject, node):
+        inside = Interiors(subject.program).enter(Equations(subject), node).subject
+        assert all(compose(Equations(inside), 40).read(inside.values).texts)
+        for outer, inner in zip(node.args, inside.forward.params):
+            if subject.adjoint(outer):
+                found = inside.values[inside.adjoint(inner)] if inside.adjoint(inner) else 0
+                np.testing.assert_allclose(found, subject.values[subject.adjoint(outer)], atol=1e-9)

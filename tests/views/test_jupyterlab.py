@@ -71,7 +71,7 @@ def test_a_reopened_tutorial_shows_its_pictures(lab, page):
     shutil.copy(tutorial, lab.folder)
     page.goto(f"{lab.url}doc/tree/{tutorial.name}?token={lab.token}")
     images = page.locator(".jp-OutputArea img:visible")
-    expect(images).to_have_count(3, timeout=SLOW)
+    expect(images).to_have_count(4, timeout=SLOW)
     assert images.first.evaluate("image => image.decode().then(() => image.naturalWidth)") > 500
 
 

@@ -166,3 +166,21 @@ def test_every_control_of_show_passes(page, tmp_path):
     press(page, "Pass 2: simplify")
     press(page, "Function baydin_adjoint")
     expect(page.locator(".mg-before .mg-here").first).to_be_visible()
+
+
+def test_cards_out_of_sight_have_their_numbers_by_the_time_they_scroll_in(page, tmp_path):
+    def chain(x):
+        for _ in range(110):
+            x = x + 1
+        return x
+
+    show(page, mg.explain(chain, 0.0), tmp_path)
+    last_number = page.evaluate("""async () => {
+        const [view, scroller] = [".mg-view", ".mg-scroller"].map((s) => document.querySelector(s));
+        view.dispatchEvent(new KeyboardEvent("keydown", { key: "End" }));
+        await null;
+        scroller.scrollTop = scroller.scrollHeight;
+        await new Promise(requestAnimationFrame);
+        return scroller.querySelector('[data-card="f110"] [data-slot]').textContent;
+    }""")
+    assert last_number == "110"

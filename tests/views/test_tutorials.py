@@ -34,3 +34,10 @@ def test_it_is_stored_with_no_widget_state_and_no_local_path(path):
     stored = path.read_text(encoding="utf-8")
     assert "vnd.jupyter.widget" not in stored
     assert not re.search(r"ipykernel_\d|/(tmp|home|Users)/\w+[/.]", stored)
+
+
+def test_nbconvert_shows_the_still_pictures():
+    from nbconvert import HTMLExporter
+
+    page, _ = HTMLExporter(template_name="basic").from_filename(str(TUTORIALS[0]))
+    assert page.count("data:image/svg+xml;base64,") == pictures(nbformat.read(TUTORIALS[0], 4))

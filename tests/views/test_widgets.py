@@ -84,6 +84,18 @@ def test_explore_follows_its_slider_with_one_layout(trainer):
     assert view.canvas.picture is layout
 
 
+def test_the_frame_sent_ahead_is_the_next_one_and_is_dropped_when_the_view_changes(trainer):
+    view = mg.explore(trainer)
+    view.slider.value = 1
+    ahead = view.canvas.ahead["frame"]
+    fresh = mg.explore(trainer)
+    fresh.slider.value = 2
+    assert (ahead["index"], ahead["texts"]) == (2, fresh.canvas.frame["texts"])
+    assert view.canvas.frame["index"] == 1
+    view.inspect("tanh1")
+    assert not view.canvas.ahead
+
+
 def test_an_error_in_the_callback_shows_in_the_widget(trainer, monkeypatch):
     view = mg.explore(trainer.run)
     with monkeypatch.context() as patch:

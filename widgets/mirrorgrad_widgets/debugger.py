@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mirrorgrad.errors import ArgumentError
+from mirrorgrad.errors import ArgumentError, MirrorgradError
 from mirrorgrad.ir.graph import Value
 from mirrorgrad_render.entering import kind_of_door
 from mirrorgrad_render.folding import is_source, modules_of
@@ -54,7 +54,7 @@ class Debugger(View):
         with self.canvas.hold_sync():
             if self.canvas.picture.get("id") != picture["id"]:
                 self.canvas.picture = picture
-            self.canvas.frame, self.canvas.inspection = frame, inspection
+            self.canvas.frame, self.canvas.inspection, self.canvas.ahead = frame, inspection, {}
 
     def _go(self, place: Sequence[Sequence[Any]]) -> None:
         spot = self._find(as_place(place))
@@ -73,7 +73,7 @@ class Debugger(View):
         nodes = () if twin is None else self._spot.picture.scene.twins[twin].nodes
         selection = Selection(nodes[0], Value(*value) if value else None, index) if nodes else None
         self.canvas.inspection = self._inspection(self._spot, selection) if selection else {}
-        self._selection = selection
+        self._selection, self.canvas.ahead = selection, {}
 
     def _named(self, name: str, loosely: bool = False) -> Value:
         """The value with this name, or the last one that the module with this path makes."""
@@ -172,7 +172,11 @@ class Debugger(View):
                 is_cut |= place not in seen
                 continue
             seen.add(place)
-            spot = self._find(place)
+            try:
+                spot = self._find(place)
+            except MirrorgradError:  # such as a loop that is too long: the page goes without it
+                is_cut = True
+                continue
             sheet, inside = self._sheet(spot), spot.inside
             album.add(frame_of(spot) | {"inspections": self._inspections(spot)}, sheet.data)
             if inside and place[-1][0] == "enter" and inside.turn + 1 < inside.turns:

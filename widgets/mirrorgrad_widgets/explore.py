@@ -60,6 +60,7 @@ class Explorer(Debugger):
             self._iteration = _Iteration(self.run, 0)
         except ForgottenStepError:
             self._iteration = _Iteration(self.run, -1)
+        self._next: _Iteration | None = None
         self._spot = self._find(())
         super().__init__("A training run, step by step", "Iteration", interval=100)
         self.picture, self._plots = self._spot.picture, Plots(self.run, None)
@@ -103,7 +104,25 @@ class Explorer(Debugger):
             raise
 
     def _follow_slider(self) -> None:
-        self._move_to(_Iteration(self.run, self.slider.value), self._plots)
+        index, ready, self._next = self.slider.value, self._next, None
+        if not ready or ready.run is not self.run or ready.step.index != index:
+            ready = _Iteration(self.run, index)
+        self._move_to(ready, self._plots)
+
+    def _look_ahead(self, index: int) -> None:
+        if not 0 <= index <= self.slider.max:
+            return
+        shown = self._iteration
+        try:
+            self._iteration = self._next = _Iteration(self.run, index)
+            spot, selection = self._find(self._spot.place), self._selection
+            if spot.layout_id == self._spot.layout_id:
+                inspection = self._inspection(spot, selection) if selection else {}
+                self.canvas.ahead = {"frame": self._frame(spot), "inspection": inspection}
+        except Exception:  # it is reported if the slider does get there
+            self._next = None
+        finally:
+            self._iteration = shown
 
     def _redraw(self, index: int) -> None:
         """Take in the run as it is now, and show this iteration of it."""

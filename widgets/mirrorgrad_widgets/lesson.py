@@ -20,6 +20,7 @@ from mirrorgrad_render.summaries import (
     is_listed,
     show_array,
     show_elements,
+    show_faults,
     show_norm,
     show_type,
 )
@@ -54,6 +55,14 @@ def equation_row(name: str, *sides: str | None, law: str = "", result: str | Non
     """`name = side = side = result`, with no side said twice."""
     distinct = [side for side in dict.fromkeys(sides) if side and side not in (name, result)]
     return {"law": law, "name": name, "sides": distinct, "result": result}
+
+
+def preview_of(name: str, array: Any) -> dict[str, str]:
+    """The corners of an array, and a count of any NaN or inf, which the corners might hide."""
+    return {
+        "name": name, "shape": "×".join(map(str, array.shape)), "text": show_array(array),
+        "fault": show_faults(array) if is_faulty(array) else "",
+    }  # fmt: skip
 
 
 def _few(named: Named) -> Named:
@@ -245,9 +254,8 @@ class _Lesson:
             if value and (number := self._number(value)) is not None and not self._written(value):
                 leading = "0, " * (number.ndim - 2)
                 label = f"{name}[{leading}:, :]" if leading else name
-                shape = "×".join(map(str, number.shape))
                 previewed.add(name)
-                arrays.append({"name": label, "shape": shape, "text": show_array(number)})
+                arrays.append(preview_of(label, number))
             if len(arrays) == _MAX_ARRAYS:
                 break
         rows = [row for row in rows if row["sides"] or row["name"] not in previewed]

@@ -12,7 +12,7 @@ from mirrorgrad_render.summaries import norm_of, show_faults, show_scalar
 from mirrorgrad_widgets.page import Data
 
 _MAX_WRITTEN = 6, 6
-_MAX_CELLS = 48, 64
+_MAX_CELLS = 64, 64
 _BINS = 24
 #: A cell travels as one character: a level from -40 to 40, around "P", or "!" for NaN, "#" for inf.
 _LEVELS = 40
@@ -69,7 +69,7 @@ def _facts(finite: np.ndarray, is_whole: bool) -> list[tuple[str, str]]:
     }  # fmt: skip
     facts = [(name, show_scalar(number)) for name, number in numbers.items()]
     facts.append(("zeros", f"{np.count_nonzero(finite == 0):,}"))
-    return facts if is_whole else [("of the", "finite"), *facts]
+    return facts if is_whole else [("finite", f"{finite.size:,}"), *facts]
 
 
 def _pooled(rows: np.ndarray) -> tuple[np.ndarray, list[int]]:

@@ -11,8 +11,8 @@ from mirrorgrad.ir.graph import Value
 from mirrorgrad_render import Picture, Subject
 from mirrorgrad_render.equations import plain_text
 from mirrorgrad_render.scene import card_key
-from mirrorgrad_render.summaries import is_faulty, show_array, show_elements, show_norm, show_scalar
-from mirrorgrad_widgets.lesson import equation_row
+from mirrorgrad_render.summaries import is_faulty, show_elements, show_norm, show_scalar
+from mirrorgrad_widgets.lesson import equation_row, preview_of
 from mirrorgrad_widgets.page import Data
 
 _MAX_OPS = 16
@@ -84,11 +84,7 @@ def _update(optimizer: Subject, at: int, count: int) -> Data:
     text = f"p is {name}, and g its gradient. It moves by {show_norm(change)}."
     if is_faulty(values[new]):
         text = "The update holds NaN or inf. By default, fit stops here and does not apply it."
-    arrays = [
-        {"name": label, "shape": "×".join(map(str, array.shape)), "text": show_array(array)}
-        for label, array in shown.items()
-        if not _written(array)
-    ]
+    arrays = [preview_of(label, array) for label, array in shown.items() if not _written(array)]
     return {
         "side": "update", "title": f"Update: {name}", "text": text, "rows": rows, "arrays": arrays,
         "is_fault": is_faulty(values[new]), "source": None,

@@ -33,6 +33,8 @@ class Canvas(anywidget.AnyWidget):
     picture = traitlets.Dict().tag(sync=True)
     #: The numbers on that layout, and the place in the program that they belong to.
     frame = traitlets.Dict().tag(sync=True)
+    #: The frame and inspection that the next move will probably need, so that it need not wait.
+    ahead = traitlets.Dict().tag(sync=True)
     inspection = traitlets.Dict().tag(sync=True)
     index = traitlets.Int().tag(sync=True)
     playing = traitlets.Bool().tag(sync=True)
@@ -108,6 +110,8 @@ class View(ipywidgets.VBox):
         if not self._is_moving_slider:
             with self._reporting(f"{self.slider.description} {change['new']:,} cannot be shown."):
                 self._follow_slider()
+            if abs(move := change["new"] - change["old"]) == 1:
+                self._look_ahead(change["new"] + move)
 
     def _on_command(self, _: Canvas, message: Data, buffers: Any) -> None:
         with self.canvas.hold_sync():
@@ -117,6 +121,9 @@ class View(ipywidgets.VBox):
 
     def _follow_slider(self) -> None:
         """Send whatever the browser does not have for the slider's new position."""
+
+    def _look_ahead(self, index: int) -> None:
+        """The slider is moving step by step, and this is where it will be next."""
 
     def _commands(self) -> dict[str, Callable[..., Any]]:
         """What the browser may ask for, by name."""

@@ -18,6 +18,7 @@ export function createDebugger(model, { ask, goTo }) {
   let overlay = "";
   let picked = null;
   let focus = null;
+  let painted = [];
   let timedPicture = null;
 
   const lesson = createLesson();
@@ -109,8 +110,12 @@ export function createDebugger(model, { ask, goTo }) {
     const at = showLesson(steps, index);
     const isReached = (key) => !steps || lesson.isReached(key, at);
     const { badges, key } = overlayOf(overlay, frame());
-    graph.paint(frame(), isReached, isRun || overlay === "gradient");
-    graph.paintBadges(badges, isReached);
+    const wantedPaint = [frame(), at, overlay];
+    if (isNew || wantedPaint.some((part, rank) => part !== painted[rank])) {
+      graph.paint(frame(), isReached, isRun || overlay === "gradient");
+      graph.paintBadges(badges, isReached);
+    }
+    painted = wantedPaint;
     box.classList.toggle("mg-not-run", inside?.has_run === false);
     toolbar.show(frame(), key);
     inspector.show(inspection, index, content.last);

@@ -4,12 +4,24 @@ import { svg } from "./dom.js";
 import { strength } from "./overlays.js";
 import { createViewport } from "./viewport.js";
 
+const MANY_SLOTS = 300;
+const CARD_HEIGHT = 400;
+const CATCH_UP_DELAY = 400;
+
 const twinOf = (key) => (key[0] === "f" ? "a" : "f") + key.slice(1);
 const ownerOf = ({ dataset: { from, to } }) => (from[0] === "f" ? to : from);
 
 function cornerOf(card) {
   const { x, y, width } = card.querySelector("rect");
   return [x.baseVal.value, x.baseVal.value + width.baseVal.value, y.baseVal.value];
+}
+
+function write({ node }, text) {
+  if (node.textContent === text) return;
+  if ([text, node.textContent].includes("not taken")) {
+    node.parentNode.setAttribute("opacity", text === "not taken" ? 0.45 : 1);
+  }
+  node.textContent = text;
 }
 
 export function createGraph(onPick, onOpen) {
@@ -19,6 +31,7 @@ export function createGraph(onPick, onOpen) {
   let arrows = [];
   let slots = [];
   let badgeLayer = null;
+  let [unwritten, timer] = [[], null];
 
   // Returns whether this is another layout than the one before.
   function show(picture, doors) {
@@ -28,7 +41,10 @@ export function createGraph(onPick, onOpen) {
     const all = (selector) => [...viewport.element.querySelectorAll(selector)];
     cards = new Map(all("[data-card]").map((card) => [card.dataset.card, card]));
     arrows = all("[data-from]");
-    slots = all("[data-slot]").map((node) => [node, node.closest("[data-card]").dataset.card]);
+    slots = all("[data-slot]").map((node) => {
+      const card = node.closest("[data-card]");
+      return { node, key: card.dataset.card, number: node.dataset.slot, y: cornerOf(card)[2] };
+    });
     for (const [twin, { label }] of Object.entries(doors)) {
       const card = cards.get(`f${twin}`);
       const [, right, top] = cornerOf(card);
@@ -40,16 +56,22 @@ export function createGraph(onPick, onOpen) {
     return true;
   }
 
+  function writeTheRest() {
+    for (const [slot, text] of unwritten.splice(0)) write(slot, text);
+  }
+  viewport.onMove(writeTheRest);
+
   // `isReached` says of a card whether its numbers have been computed yet.
   function paint(frame, isReached, isWeighted) {
-    for (const [node, key] of slots) {
-      const text = isReached(key) ? frame.texts[node.dataset.slot] : "?";
-      if (node.textContent === text) continue;
-      if ([text, node.textContent].includes("not taken")) {
-        node.parentNode.setAttribute("opacity", text === "not taken" ? 0.45 : 1);
-      }
-      node.textContent = text;
-    }
+    const textOf = ({ key, number }) => (isReached(key) ? frame.texts[number] : "?");
+    // Laying text out is the slow part, so in a big picture the cards out of sight wait a moment.
+    const [top, bottom] = slots.length > MANY_SLOTS ? viewport.rowsInSight() : [-Infinity, Infinity];
+    const isInSight = ({ y }) => y > top - CARD_HEIGHT && y < bottom;
+    for (const slot of slots.filter(isInSight)) write(slot, textOf(slot));
+    unwritten = slots.filter((slot) => !isInSight(slot)).map((slot) => [slot, textOf(slot)]);
+    clearTimeout(timer);
+    timer = unwritten.length && setTimeout(writeTheRest, CATCH_UP_DELAY);
+
     const faulty = new Set(frame.faulty);
     for (const [key, card] of cards) {
       card.classList.toggle("mg-pending", !isReached(key));
@@ -60,7 +82,8 @@ export function createGraph(onPick, onOpen) {
       const flow = frame.flows[`${arrow.dataset.from} ${arrow.dataset.to}`];
       const width = isWeighted && isKnown && flow !== undefined && 0.4 + 5 * strength(flow) ** 2;
       arrow.classList.toggle("mg-pending", !isKnown);
-      arrow.firstElementChild.style.strokeWidth = width ? width.toFixed(1) : "";
+      const [{ style }, wanted] = [arrow.firstElementChild, width ? `${Number(width.toFixed(1))}px` : ""];
+      if (style.strokeWidth !== wanted) style.strokeWidth = wanted;
     }
   }
 

@@ -17,8 +17,8 @@ function equation({ law, name, sides, result }) {
   );
 }
 
-function preview({ name, shape, text }) {
-  const caption = html("figcaption", {}, html("code", {}, name), ` ${shape}`);
+function preview({ name, shape, text, fault }) {
+  const caption = html("figcaption", {}, html("code", {}, name), shape, html("span", { class: "mg-warning" }, fault));
   return html("figure", {}, caption, html("div", { class: "mg-cells" }, text));
 }
 

@@ -3,7 +3,10 @@ import { createDebugger } from "./debugger.js";
 import { html } from "./dom.js";
 import { createPipeline } from "./pipeline.js";
 
-const WATCHED = ["index", "content", "frame", "picture", "inspection", "error", "replies"];
+const WATCHED = ["index", "content", "frame", "ahead", "picture", "inspection", "error", "replies"];
+
+// Milliseconds before late numbers are greyed. Without the wait, every step would flicker.
+const PATIENCE = 250;
 
 // Sends one command at a time. One that is still waiting gives way to a newer one of its kind.
 function createAsker(model, onBusy) {
@@ -57,12 +60,21 @@ export function mount(model, host) {
   const body = create(model, { ask, goTo });
   root.append(error, ...body.parts.filter(Boolean));
 
+  let greying = null;
   function update() {
     error.textContent = model.get("error") ?? "";
     body.update();
     // Until the kernel answers, the numbers are another iteration's, and must not pass for these.
     const { index } = model.get("frame");
-    root.classList.toggle("mg-stale", index !== undefined && index !== model.get("index"));
+    const isBehind = index !== undefined && index !== model.get("index");
+    root.toggleAttribute("data-behind", isBehind);
+    if (isBehind) {
+      greying ??= setTimeout(() => root.classList.add("mg-stale"), PATIENCE);
+      return;
+    }
+    clearTimeout(greying);
+    greying = null;
+    root.classList.remove("mg-stale");
   }
 
   // One message changes several traits. They are drawn together, once.

@@ -11,6 +11,7 @@ export function createViewport() {
   // Null fits the width, as far as the text stays readable.
   let scale = null;
   let grip = null;
+  let afterZoom = null;
   let hasDragged = false;
 
   const picture = () => element.firstElementChild;
@@ -21,6 +22,7 @@ export function createViewport() {
     picture().style.width = scale
       ? `${width * scale}px`
       : `clamp(${width * SMALLEST_FIT}px, 100%, ${width * LARGEST_FIT}px)`;
+    afterZoom?.();
   }
 
   function zoom(factor) {
@@ -55,6 +57,19 @@ export function createViewport() {
     element.scrollLeft += shift(card.left, card.right, port.left, port.right, 0);
   }
 
+  // The top and bottom of the window, in the picture's own units.
+  function rowsInSight() {
+    const [whole, port] = [picture().getBoundingClientRect(), element.getBoundingClientRect()];
+    return [port.top, port.bottom].map((y) => ((y - whole.top) * natural().height) / whole.height);
+  }
+
+  // `listener` runs before the browser paints any part of the picture that was out of sight.
+  function onMove(listener) {
+    afterZoom = listener;
+    element.addEventListener("scroll", listener);
+    new ResizeObserver(listener).observe(element);
+  }
+
   element.addEventListener("pointerdown", (event) => {
     const isOnPicture = event.pointerType === "mouse" && event.target !== element;
     grip = isOnPicture && [event.clientX, event.clientY, element.scrollLeft, element.scrollTop];
@@ -79,5 +94,5 @@ export function createViewport() {
     button("+", "Zoom in", keys["+"]),
     button("Fit", "Fit the picture", fit),
   ];
-  return { element, buttons, keys, show, scrollTo };
+  return { element, buttons, keys, show, scrollTo, rowsInSight, onMove };
 }
