@@ -50,6 +50,25 @@ def test_divergence_is_seen_before_anything_overflows():
     assert mg.diagnose(run).findings[0].kind == "diverging"
 
 
+@pytest.mark.parametrize("last_steps", [2, 6])
+def test_a_rate_that_is_raised_near_the_end_of_a_long_run(last_steps):
+    trainer = mg.Trainer(small(nn.Tanh), nn.MSELoss(), optim.Adam(0.01), executor="interpreter")
+    trainer.fit(X, Y, epochs=400, progress=False)
+    trainer.optimizer.lr = 20.0
+    trainer.fit(X, Y, epochs=last_steps, progress=False)
+    (finding,) = mg.diagnose(trainer).findings
+    assert finding.kind == "diverging" and finding.severity != "note"
+    assert 400 <= finding.step <= 401
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_noise_of_single_samples_is_not_divergence(seed):
+    trainer = mg.Trainer(small(), nn.MSELoss(), optim.Adam(0.01), seed, executor="interpreter")
+    noisy = Y + np.random.default_rng(seed).normal(size=Y.shape)
+    report = mg.diagnose(trainer.fit(X, noisy, epochs=2, batch_size=1, progress=False))
+    assert report.ok, report
+
+
 def test_a_nan_in_the_data_is_traced_to_its_row(executor):
     x = X.copy()
     x[37, 1] = np.nan

@@ -1,4 +1,6 @@
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -29,6 +31,16 @@ def test_a_finding_carries_its_program_and_path():
     assert mg.run(finding.program, *finding.arguments, entry=finding.entry) == 0
     assert [nodes[hop.node].op.name for hop in finding.path] == ["sqrt", "sum", "multiply", "param"]
     assert {hop.side for hop in finding.path} == {"adjoint"}
+
+
+def test_the_example_in_the_manual_prints_what_the_manual_shows():
+    page = (Path(__file__).parents[2] / "docs" / "debugging.md").read_text(encoding="utf-8")
+    code, shown = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
+    setup, _, last = code.strip().rpartition("\n")
+    names = {}
+    exec(compile(setup, "example.py", "exec"), names)
+    # The page has the source line too, which code that is run from a string lacks.
+    assert repr(eval(last, names)) == re.sub(r"\n    return .*", "", shown).strip()
 
 
 def test_two_causes_give_two_findings():

@@ -136,6 +136,13 @@ class RunExaminer:
         result = run_program(moved.program, *moved.arguments, entry=moved.entry)
         return float(result[0] if isinstance(result, tuple) else result)
 
+    def _is_worse(self, calm: int, peak: int) -> bool:
+        """Whether the loss has doubled on the same batches, the one at the peak among them."""
+        steps = {*range(calm, min(calm + 3, peak)), *range(max(peak - 3, calm), peak + 1)}
+        batches = [t for t in steps if self._can_compare(t, peak)]
+        before, after = (sum(self._loss_with(t, at) for t in batches) for at in (calm, peak))
+        return not after < before + abs(before)
+
     def _rise(self, end: int) -> tuple[int, int] | None:
         """A step from before the loss rose, and the first step at which it was far higher."""
         losses = self.losses[:end]
@@ -144,8 +151,10 @@ class RunExaminer:
         best, last = int(levels.argmin()), np.median(losses[-width:])
         if losses.max() > losses[0] + SPIKE * abs(losses[0]) or last > losses[0] + abs(losses[0]):
             calm, limit = 0, losses[0] + abs(losses[0])
-        elif last > max(levels[best] + SPIKE * abs(levels[best]), 0.5 * losses[0]):
-            calm, limit = best * width, (levels[best] + last) / 2
+        elif (high := max(last, losses[-1])) > max(
+            levels[best] + SPIKE * abs(levels[best]), 0.5 * losses[0]
+        ):
+            calm, limit = best * width, (levels[best] + high) / 2
         else:
             return None
         # The climb that ends at the peak, and not an earlier batch that was merely hard.
@@ -165,8 +174,8 @@ class RunExaminer:
         calm, risen = (max(end - 1, 0), end) if leapt else rise or (0, 0)
         if not leapt and rise is None:
             return None
-        peak = end if leapt else int(self.losses[:end].argmax())
-        tail = np.median(self.losses[-max(1, end // 20) :])
+        peak = end if leapt else calm + int(self.losses[calm:end].argmax())
+        tail = np.median(self.losses[risen:][-min(max(1, end // 20), 5) :])
         recovered = error is None and tail < self.losses[0] - 0.5 * abs(self.losses[0])
         severity: Severity = "note" if recovered else "warning"
         story = ""
@@ -190,7 +199,7 @@ class RunExaminer:
             size = length(np.array([length(here.arrays[at]) for at in here.wanted]))
             if not length(self.updates[:, calm]) > SPIKE * size:
                 return None
-        elif self._loss_with(calm, peak) < self.losses[calm] + abs(self.losses[calm]):
+        elif not self._is_worse(calm, peak):
             return None  # the batches differ; the model is no worse
         last = min(end, len(self.losses) - 1)
         for t in dict.fromkeys([risen - 1, risen, max(risen - 2, 0), peak - 1]):
