@@ -59,7 +59,7 @@ def take_turns(contenders, rounds):
 def matmul_rate():
     """The FLOPs per second of NumPy's float32 product at its best, on all cores."""
     a, best = np.ones((2048, 2048), np.float32), np.inf
-    for _ in range(8):
+    for _ in range(30):
         start = time.perf_counter()
         a @ a
         best = min(best, time.perf_counter() - start)

@@ -95,7 +95,8 @@ def _gathering_loop(
 def gathered(base: Placed, shape: Shape) -> tuple[Placed, list[np.ndarray]] | None:
     """`base` reshaped to a stack of matrices with no copy, by tables of offsets for rows and
     columns. None unless those come from whole axes of fixed sizes, and the tables rise."""
-    axes, tables = list(zip(base.layout.shape, base.layout.strides)), []
+    axes = list(zip(base.layout.shape, base.layout.strides))
+    tables: list[np.ndarray] = []
     for size in shape[:-3:-1]:
         table = np.zeros(1, np.int64)
         while axes and len(table) != size and all(isinstance(dim, int) for dim in axes[-1]):
@@ -104,7 +105,8 @@ def gathered(base: Placed, shape: Shape) -> tuple[Placed, list[np.ndarray]] | No
         if len(table) != size or not size or np.any(np.diff(table) <= 0):
             return None
         tables.insert(0, table)
-    rest = Layout(*(part[: len(axes)] for part in base.layout[:2]), base.layout.offset)
+    sizes, strides, offset = base.layout
+    rest = Layout(sizes[: len(axes)], strides[: len(axes)], offset)
     if (stack := reshape_layout(rest, shape[:-2])) is None:
         return None
     return Placed(base.buffer, Layout(shape, (*stack.strides, 0, 0), stack.offset)), tables
