@@ -85,6 +85,9 @@ class Reading(NamedTuple):
 
     texts: Sequence[str] = ()
     faulty: Sequence[str] = ()
+    #: To light a finding: the card of its cause, and those of its path.
+    cause: str = ""
+    path: Sequence[str] = ()
 
 
 def card_key(side: Side, twin: int) -> str:

@@ -41,6 +41,8 @@ _PAINTS = {
     "effect": ("#f3edfc", TOKEN),
     "ghost": (PAPER, "#b3b8c1"),
 }
+#: Around the cards that a finding passes.
+LIT = "#ffd43b"
 _FAULT = ("#ffe1e1", "#c81e1e")
 
 

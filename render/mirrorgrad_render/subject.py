@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mirrorgrad.debug.report import Finding
 from mirrorgrad.errors import ArgumentError, StructureError
 from mirrorgrad.ir.function import AdjointMap, Argument, Function
 from mirrorgrad.ir.graph import Value
@@ -74,6 +75,17 @@ def subject_of(
     if callable(thing) and not isinstance(thing, type):
         return _of_callable(thing, args, entry, adjoint)
     return _of_training(thing, args, entry, adjoint)
+
+
+def subject_of_finding(finding: Finding) -> Subject:
+    """The call that `diagnose` examined."""
+    if finding.program is None:
+        raise ArgumentError("this finding has no program to draw", "draw a step of the run")
+    program, function = finding.program, finding.program[finding.entry or finding.program.entry]
+    subject = Subject(program, function, None, trained=_trained(program, function))
+    if finding.wanted:
+        subject = _differentiated(subject, finding.wanted)
+    return _evaluated(subject, function.argument_tree.leaves_of(finding.arguments, "the arguments"))
 
 
 def _alone(function: Function) -> Program:

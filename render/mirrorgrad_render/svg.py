@@ -33,8 +33,10 @@ def write_svg(scene: Scene, layout: Layout, reading: Reading) -> str:
             f'fill="{style.INK[side]}">{escape(scene.titles[side])}</text>'
             for side, (x, y) in layout.titles.items()
         ),
+        *(_halo(box, reading) for box in layout.boxes if _key(box) in reading.path),
         *map(_arrow, layout.arrows),
         *(_card(scene, box, reading) for box in layout.boxes),
+        *(_tag(box) for box in layout.boxes if _key(box) == reading.cause),
         *(
             f'<text class="mg-caption" x="{MARGIN}" y="{y:.1f}" font-family="{caption.family}" '
             f'font-size="{caption.size}" fill="{caption.colour}">{escape(line)}</text>'
@@ -43,6 +45,29 @@ def write_svg(scene: Scene, layout: Layout, reading: Reading) -> str:
         "</svg>",
     ]
     return "\n".join(parts)
+
+
+def _key(box: Box) -> str:
+    return card_key(box.side, box.twin)
+
+
+def _halo(box: Box, reading: Reading) -> str:
+    return (
+        f'<rect data-lit="{_key(box)}" x="{box.x - box.width / 2:.1f}" '
+        f'y="{box.y - box.height / 2:.1f}" width="{box.width:.1f}" height="{box.height:.1f}" '
+        f'rx="10" fill="none" stroke="{style.LIT}" '
+        f'stroke-width="{16 if _key(box) == reading.cause else 10}"/>'
+    )
+
+
+def _tag(box: Box) -> str:
+    left, top = box.x - box.width / 2 + 4, box.y - box.height / 2 - 12
+    return (
+        f'<g data-cause="{_key(box)}" transform="translate({left:.1f} {top:.1f})">'
+        f'<rect width="46" height="16" rx="8" fill="{style.FONTS["code"].colour}"/>'
+        f'<text x="23" y="12" text-anchor="middle" font-size="11" fill="{style.LIT}">cause</text>'
+        "</g>"
+    )
 
 
 def _arrow(arrow: Arrow) -> str:
@@ -64,7 +89,7 @@ def _arrow(arrow: Arrow) -> str:
 
 
 def _card(scene: Scene, box: Box, reading: Reading) -> str:
-    card, key = scene.twins[box.twin].card(box.side), card_key(box.side, box.twin)
+    card, key = scene.twins[box.twin].card(box.side), _key(box)
     faulty = key in reading.faulty
     paint = style.paint_of(card, box.side, faulty)
     saved = " ".join(card_key("forward", twin) for twin in card.saved)

@@ -1,7 +1,5 @@
 """The widgets' state, with no browser."""
 
-import re
-
 import ipywidgets
 import numpy as np
 import pytest
@@ -128,15 +126,16 @@ class Masked(mg.nn.Linear):
     ("loss", "blamed"),
     [
         (lambda p, y: np.sum(p * y), None),
-        (lambda p, y: np.sum(np.log(p - 2) * y), r"starts at \w+ = log"),
-        (lambda p, y: np.sum(np.sqrt(p) * y), r"in the adjoint of \w+ = sqrt"),
+        (lambda p, y: np.sum(np.log(p - 2) * y), "nonfinite in log"),
+        (lambda p, y: np.sum(np.sqrt(p) * y), "nonfinite in sqrt"),
     ],
 )
 def test_a_masks_own_inf_is_not_blamed(loss, blamed):
     trainer = mg.Trainer(Masked(2, 3), loss, mg.optim.SGD(lr=0.1), executor="interpreter")
-    frame = mg.explore(trainer.fit(np.ones((4, 2)), np.ones((4, 3)))).canvas.frame
-    assert frame["faulty"]
-    assert re.search(blamed, frame["fault"]["text"]) if blamed else frame["fault"] is None
+    canvas = mg.explore(trainer.fit(np.ones((4, 2)), np.ones((4, 3)))).canvas
+    assert canvas.frame["faulty"] and canvas.frame["fault"] is None
+    errors = [f["title"] for f in canvas.content["findings"]["items"] if f["severity"] == "error"]
+    assert blamed in errors[0] if blamed else not errors
 
 
 def test_thinning_a_long_curve_keeps_its_spike():

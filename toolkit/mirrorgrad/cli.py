@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mirrorgrad import __version__
+from mirrorgrad.debug.diagnosis import diagnose
 from mirrorgrad.errors import MirrorgradError, ParseError
+from mirrorgrad.train.run import Run
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -39,7 +41,20 @@ def _parser() -> argparse.ArgumentParser:
     show.add_argument(
         "--no-browser", action="store_true", help="write the page, but do not open it"
     )
+    about = "say what went wrong in a saved run, where, and the fix"
+    examine = commands.add_parser(
+        "diagnose", help=about, description=f"{about.capitalize()}.",
+        epilog="Exit status: 0 if no finding is an error, 1 if one is, 2 if RUN cannot be read.",
+    )  # fmt: skip
+    examine.add_argument("run", type=Path, metavar="RUN", help="what Run.save wrote")
+    examine.add_argument("--json", action="store_true", help="print the report as JSON")
     return parser
+
+
+def _diagnose(path: Path, as_json: bool) -> int:
+    report = diagnose(Run.load(path.expanduser()))
+    print(report.to_json() if as_json else report)
+    return int(any(finding.severity == "error" for finding in report.findings))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -52,6 +67,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     from mirrorgrad.viewer import show_file
 
     try:
+        if options.command == "diagnose":
+            return _diagnose(options.run, options.json)
         if options.command == "show":
             show_file(options.file, options.output, options.entry, not options.no_browser)
         else:
@@ -59,7 +76,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MirrorgradError as error:
         plain = f"{error.problem}\n  Fix: {error.fix}"
         print(f"mirrorgrad: {error if isinstance(error, ParseError) else plain}", file=sys.stderr)
-        return 1
+        return 2 if options.command == "diagnose" else 1
     except KeyboardInterrupt:
         return 130
     return 0

@@ -5,12 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from mirrorgrad.debug.report import Finding, Report
+
 if TYPE_CHECKING:
     from mirrorgrad.ir.program import Program
     from mirrorgrad_render import Picture
     from mirrorgrad_widgets import Explanation, Explorer, Pipeline
 
 __all__ = ["draw", "explain", "explore", "show_passes"]
+
+
+def _illustrate(finding: Finding) -> str:
+    from mirrorgrad_render.findings import picture_of_finding
+
+    picture = picture_of_finding(finding)
+    return picture._repr_html_() if picture else ""
+
+
+Report.illustrate = _illustrate
 
 
 def draw(

@@ -7,8 +7,8 @@ from importlib.resources import files
 
 #: In the order of their imports. They end up in one scope, so their top-level names must differ.
 _SHARED_MODULES = (
-    "dom", "colours", "chart", "maps", "viewport", "overlays", "graph", "toolbar", "lesson",
-    "inspector", "timeline", "training", "debugger", "pipeline", "view",
+    "dom", "colours", "chart", "maps", "viewport", "overlays", "graph", "toolbar", "findings",
+    "lesson", "inspector", "timeline", "training", "debugger", "pipeline", "view",
 )  # fmt: skip
 _SHEETS = ("view", "graph", "panels")
 _IMPORT = re.compile(r"^import .*;\n", re.MULTILINE)

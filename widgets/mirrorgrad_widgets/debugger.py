@@ -7,10 +7,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from mirrorgrad.debug.report import Report
 from mirrorgrad.errors import ArgumentError, MirrorgradError
 from mirrorgrad.ir.graph import Value
 from mirrorgrad_render.entering import kind_of_door
 from mirrorgrad_render.folding import is_source, modules_of
+from mirrorgrad_widgets.findings import Findings, place_of
 from mirrorgrad_widgets.frames import Sheet
 from mirrorgrad_widgets.inspector import Selection, inspection_of, values_of
 from mirrorgrad_widgets.page import Album, Data
@@ -29,6 +31,7 @@ class Debugger(View):
         super().__init__(title, label, interval)
         self._selection: Selection | None = None
         self._sheets: dict[tuple[int, Place], Sheet] = {}
+        self._findings = Findings()
 
     def _find(self, place: Place) -> Spot:
         """The spot at this place, with the numbers that the slider calls for."""
@@ -62,7 +65,32 @@ class Debugger(View):
         self._show(spot, self._selection if is_same_function else None)
 
     def _commands(self) -> dict[str, Callable[..., Any]]:
-        return {"go": self._go, "select": self._select, "find": self._search, "time": self.measure}
+        return {
+            "go": self._go, "select": self._select, "find": self._search, "time": self.measure,
+            "diagnose": self.diagnose, "finding": self.show_finding,
+        }  # fmt: skip
+
+    def _diagnosis(self) -> Report:
+        raise NotImplementedError
+
+    def diagnose(self) -> Report | None:
+        """List the findings, however long that takes. If it fails, the view says why."""
+        self._findings = Findings(self._diagnosis)
+        with self.canvas.hold_sync():
+            self._show(self._spot, self._selection)
+            listed = self._findings.listed(is_asked_for=True)
+            self._set_range(self.slider.max, self.slider.value, findings=listed)
+        return self._findings.report
+
+    def show_finding(self, index: int = 0) -> None:
+        """Go to the cause of one of the findings, unfolding what hides it."""
+        if index not in range(len(self._findings.items)):
+            raise ArgumentError(f"there is no finding {index!r}", "view.diagnose() lists them")
+        place = place_of(self._findings.items[index])
+        if level_of(self._spot.place) != place:
+            self._go(place)
+        if trail := self._findings.trails(self._spot)[index]:
+            self._reveal(Value(trail.node))
 
     def _select(
         self, twin: int | None, value: Sequence[int] | None = None,

@@ -7,14 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from mirrorgrad.debug.diagnosis import diagnose
+from mirrorgrad.debug.report import Report
 from mirrorgrad.errors import ArgumentError
 from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.program import Program
 from mirrorgrad.ir.tree import flatten, map_leaves
 from mirrorgrad.trace.subroutine import argument_names, leaf_names
+from mirrorgrad.train.trainer import Trainer
 from mirrorgrad_render import subject_of
 from mirrorgrad_render.equations import plain_text
 from mirrorgrad_widgets.debugger import Debugger
+from mirrorgrad_widgets.findings import Findings, ends_in_nan, is_quick
 from mirrorgrad_widgets.inspector import Selection
 from mirrorgrad_widgets.lesson import lesson_of
 from mirrorgrad_widgets.page import Album, Data
@@ -40,6 +44,7 @@ class Explanation(Debugger):
         #: The step at which each level was left, to come back to.
         self._left_at: dict[Place, int] = {}
         self.picture, self._spot = spot.picture, spot
+        self._look_for_findings()
         self._show(spot, None)
 
     @property
@@ -51,7 +56,30 @@ class Explanation(Debugger):
         return self._stage.find(self._root, place)
 
     def _frame(self, spot: Spot) -> Data:
-        return super()._frame(spot) | {"steps": lesson_of(spot.picture)}
+        frame = super()._frame(spot) | {"steps": lesson_of(spot.picture)}
+        return self._findings.marked(frame, spot)
+
+    def _diagnosis(self) -> Report:
+        if isinstance(self._f, Trainer | Function) or self._entry:
+            raise ArgumentError(
+                "only a function, a module, a program's entry or a step of a run has findings",
+                "pass one of those",
+            )
+        return diagnose(self._f, *self._args)
+
+    def _look_for_findings(self) -> None:
+        root = self._root
+        is_due = is_quick(root) or ends_in_nan(root)
+        has_numbers = root.values is not None and root.table is not None
+        self._findings = Findings(self._diagnosis if is_due and has_numbers else None)
+        listed = self._findings.listed(is_asked_for=False)
+        self._content["findings"] = listed | {"is_due": has_numbers and not is_due}
+
+    def show_finding(self, index: int = 0) -> None:
+        super().show_finding(index)
+        if trail := self.canvas.frame["trails"][index]:
+            steps = (at for at, step in enumerate(self.steps) if trail["cause"] in step["cards"])
+            self.slider.value = next(steps, self.slider.max)
 
     def _show(self, spot: Spot, selection: Selection | None) -> None:
         before, index = self._spot, self.slider.value
@@ -97,6 +125,7 @@ class Explanation(Debugger):
         is_same = root.forward == self._root.forward
         spot = stage.find(root, self._spot.place if is_same else ())
         self._root, self._args, self._stage = root, args, stage
+        self._look_for_findings()
         self._show(spot, self._selection if is_same and spot.place == self._spot.place else None)
         self.picture = self._find(()).picture
 

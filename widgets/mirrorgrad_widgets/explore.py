@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from mirrorgrad.debug.diagnosis import diagnose
+from mirrorgrad.debug.report import Report
+from mirrorgrad.debug.runs import RunExaminer
 from mirrorgrad.errors import ArgumentError, StructureError
 from mirrorgrad.ir.graph import Value
 from mirrorgrad.train.replay import ForgottenStepError
@@ -20,6 +24,7 @@ from mirrorgrad_widgets import page
 from mirrorgrad_widgets.charts import chart_of, first_fault, gradient_map
 from mirrorgrad_widgets.debugger import Debugger
 from mirrorgrad_widgets.faults import fault_in
+from mirrorgrad_widgets.findings import Findings, is_quick, place_of
 from mirrorgrad_widgets.history import Histories
 from mirrorgrad_widgets.inspector import Selection
 from mirrorgrad_widgets.lesson import lesson_of
@@ -65,6 +70,7 @@ class Explorer(Debugger):
         super().__init__("A training run, step by step", "Iteration", interval=100)
         self.picture, self._plots = self._spot.picture, Plots(self.run, None)
         self._histories = functools.cache(Histories)
+        self._diagnosed: tuple[Run, int] | None = None
         self._redraw(self._iteration.step.index)
 
     # What is on show
@@ -75,17 +81,39 @@ class Explorer(Debugger):
     def _frame(self, spot: Spot, with_steps: bool | None = None) -> Data:
         step, picture = self._iteration.step, spot.picture
         is_outermost = not level_of(spot.place)
+        is_untold = is_outermost and not self._findings.tells_of_nan(step.index)
         frame: Data = super()._frame(spot) | {
             "index": step.index,
             "summary": f"Iteration {step.index:,}: loss {show_scalar(step.loss)}",
-            "fault": fault_in(picture.scene, picture.reading, step) if is_outermost else None,
+            "fault": fault_in(picture.scene, picture.reading, step) if is_untold else None,
             "plots": self._plots.at(step),
         }
         if self._is_stepping if with_steps is None else with_steps:
             frame["steps"] = lesson_of(picture)
             if is_outermost:
                 frame["steps"] += update_steps(picture, self._iteration.optimizer())
-        return frame
+        return self._findings.marked(frame, spot, step.index)
+
+    def _diagnosis(self) -> Report:
+        return diagnose(self.run)
+
+    def _look_for_findings(self, has_nan: bool, is_training: bool) -> None:
+        """Replay is kept for a small model or a run in trouble, and does not hold up training."""
+        if self._diagnosed == (self.run, len(self.run)):
+            return
+        self._diagnosed, is_due = (self.run, len(self.run)), has_nan
+        if not is_due and not is_training:
+            with suppress(Exception):  # the view opens all the same, and offers to diagnose
+                is_due = is_quick(self._iteration.subject) or RunExaminer(self.run).is_suspect()
+        self._findings = Findings(self._diagnosis if is_due else None)
+        self._content["findings"] = self._findings.listed(is_asked_for=False)
+
+    def show_finding(self, index: int = 0) -> None:
+        items = self._findings.items
+        if index in range(len(items)) and (step := items[index].step) is not None:
+            self._redraw(step)
+        if items is self._findings.items:  # unless other cells have trained on since
+            super().show_finding(index)
 
     def _inspection(self, spot: Spot, selection: Selection) -> Data:
         inspection = super()._inspection(spot, selection)
@@ -124,7 +152,7 @@ class Explorer(Debugger):
         finally:
             self._iteration = shown
 
-    def _redraw(self, index: int) -> None:
+    def _redraw(self, index: int, is_training: bool = False) -> None:
         """Take in the run as it is now, and show this iteration of it."""
         run, branches, iteration = self.run, self._branches, _Iteration(self.run, index)
         curves = {"loss": run.losses}
@@ -133,6 +161,7 @@ class Explorer(Debugger):
         chart = chart_of("Loss", curves)
         chart["fault"] = first_fault(run.losses, *run.gradient_norms.values())
         chart["current"] = branches.current if branches else 0
+        self._look_for_findings(chart["fault"] is not None, is_training)
         with self.canvas.hold_sync():
             self._move_to(iteration, Plots(run, iteration.step))
             self._set_range(
@@ -175,7 +204,7 @@ class Explorer(Debugger):
     def train(self, steps: int = 1, seconds: float | None = None) -> None:
         """Take more steps on the branch on show, and move to the last of them."""
         self._live.train(steps, seconds)
-        self._redraw(len(self.run) - 1)
+        self._redraw(len(self.run) - 1, is_training=True)
 
     def set_learning_rate(self, lr: float | str) -> None:
         """For the next steps of the branch on show."""
@@ -220,9 +249,9 @@ class Explorer(Debugger):
         """Plain frames get half of the budget, and those with every detail a quarter."""
         count, fault = len(self.run), self._content["chart"]["fault"]
 
-        def add(into: Album, index: int, in_detail: bool) -> None:
+        def add(into: Album, index: int, in_detail: bool, place: Place = ()) -> None:
             self._iteration = _Iteration(self.run, index)
-            spot = self._find(())
+            spot = self._find(place)
             frame = self._frame(spot, with_steps=in_detail)
             frame |= {"inspections": self._inspections(spot)} if in_detail else {}
             into.add(frame, self._sheet(spot).data)
@@ -238,12 +267,18 @@ class Explorer(Debugger):
         if fault is not None:
             chosen.update(range(max(fault - 5, 0), min(fault + 2, count)))
             detailed.add(fault)
+        found = {(f.step, place_of(f)) for f in self._findings.items if f.step is not None}
+        chosen.update(step for step, _ in found)
+        detailed.update(step for step, _ in found)
         for index in sorted(chosen):
             try:
                 add(album, index, index in detailed)
             except ForgottenStepError:
                 continue
         held, whole = len(album.frames), sum("steps" in frame for frame in album.frames)
+        for index, place in found:
+            if place:
+                add(album, index, True, place)
         if whole < count:
             share = f"{held:,} of the" if held < count else "all"
             album.leaves_out(

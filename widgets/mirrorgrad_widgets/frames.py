@@ -72,7 +72,8 @@ class Sheet:
             "flows": {key: size(parts) for key, parts in self._carried.items() if values},
             "sizes": {key: size(parts) for key, parts in self._received.items() if values},
             "costs": self.costs,
-            **spot.picture.reading._asdict(),
+            "texts": spot.picture.reading.texts,
+            "faulty": spot.picture.reading.faulty,
         }  # fmt: skip
 
     def measure(self, picture: Picture) -> None:

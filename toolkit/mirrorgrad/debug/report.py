@@ -5,9 +5,10 @@ from __future__ import annotations
 import html
 import json
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from mirrorgrad.errors import ArgumentError
 from mirrorgrad.ir.program import Program
@@ -112,6 +113,9 @@ class Finding:
 class Report:
     """Findings, with the root cause first and notes last."""
 
+    #: Gives a finding's picture as HTML. `mirrorgrad.display` sets it, from the floor above.
+    illustrate: ClassVar[Callable[[Finding], str] | None] = None
+
     def __init__(self, findings: Iterable[Finding] = (), checked: str = "") -> None:
         self.findings = sorted(findings, key=lambda finding: finding.severity == "note")
         #: What was looked at, in words.
@@ -138,6 +142,10 @@ class Report:
 
     def _repr_html_(self) -> str:
         findings = "".join(finding._repr_html_() for finding in self.findings)
+        first = next((f for f in self.findings if f.entry_node is not None), None)
+        if Report.illustrate and first and first.severity != "note":
+            with suppress(Exception):  # the text stands without the picture
+                findings += Report.illustrate(first)
         # The classes keep MathJax from reading a user's dollar signs as mathematics.
         classes = "mirrorgrad-report tex2jax_ignore mathjax_ignore"
         return f'<div class="{classes}"><div>{html.escape(self.summary)}</div>{findings}</div>'

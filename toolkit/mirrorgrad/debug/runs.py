@@ -56,6 +56,10 @@ class RunExaminer:
         except ForgottenStepError as error:
             return [self._from_statistics(error)]
 
+    def is_suspect(self) -> bool:
+        """Whether the statistics alone, with no replay, show a break or a climbing loss."""
+        return self.broken is not None or self._rise(len(self.losses)) is not None
+
     def _find_first_break(self) -> None:
         """A NaN among the norms is a fault, unless replay shows that it only marks a gap."""
         gaps = np.isnan(np.concatenate([self.gradients, self.updates])).sum(axis=0)

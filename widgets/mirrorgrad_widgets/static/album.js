@@ -65,6 +65,17 @@ export function createAlbum({ content, frames, pictures }) {
       selection = wanted.twin === null ? null : wanted;
       return true;
     },
+    finding({ index }) {
+      const { step, place: wanted } = content.findings.items[index];
+      const isAtStep = (frame) => isLesson || frame.index === (step ?? state.index);
+      const found = frames.find((frame) => samePlace(frame.place, wanted) && isAtStep(frame));
+      if (!found) return false;
+      const cause = found.trails[index]?.cause;
+      place = wanted;
+      selection = cause ? { twin: Number(cause.slice(1)) } : null;
+      if (!isLesson) state.index = found.index;
+      return true;
+    },
     step({ on }) {
       isStepping = on;
       return true;

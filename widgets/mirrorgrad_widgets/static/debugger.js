@@ -1,5 +1,6 @@
 // The body of explain and explore: a graph, with a lesson or charts above it and an inspector below.
 import { button, field, html, labelled, onChange, refill } from "./dom.js";
+import { createFindings } from "./findings.js";
 import { createGraph } from "./graph.js";
 import { createInspector } from "./inspector.js";
 import { createLesson } from "./lesson.js";
@@ -20,11 +21,13 @@ export function createDebugger(model, { ask, goTo }) {
   let focus = null;
   let painted = [];
   let timedPicture = null;
+  let finding = 0;
 
   const lesson = createLesson();
   const graph = createGraph(pick, open);
   const inspector = createInspector({ go, select, goTo });
-  const timeline = isRun && createTimeline(goTo);
+  const timeline = isRun && createTimeline(goTo, showFinding);
+  const findings = createFindings(showFinding, model.isLive && (() => ask("diagnose")));
   const training = model.isLive && model.get("content").training ? createTraining(model, ask) : null;
   const toolbar = createToolbar({ go, onFind: find, onOverlay: setOverlay, zoomButtons: graph.viewport.buttons });
 
@@ -48,7 +51,8 @@ export function createDebugger(model, { ask, goTo }) {
     refill(inputs, ...scalars.map(editor));
   });
   const box = html("div", { class: "mg-graph" }, toolbar.element, graph.viewport.element);
-  const parts = [isRun ? timeline.element : inputs, isRun && status, lesson.element, box, inspector.element];
+  const parts = [isRun ? timeline.element : inputs, findings.element, isRun && status];
+  parts.push(lesson.element, box, inspector.element);
 
   function goToStep(step) {
     if (!frame().steps || step === undefined) return;
@@ -61,6 +65,15 @@ export function createDebugger(model, { ask, goTo }) {
     picked = key;
     if (key) goToStep(lesson.stepOf(key));
     select({ twin: key ? Number(key.slice(1)) : null });
+  }
+
+  async function showFinding(index) {
+    finding = index;
+    await ask("finding", { index });
+    picked = frame().trails[index]?.cause ?? null;
+    focus = null;
+    update();
+    if (picked) goToStep(lesson.stepOf(picked) ?? frame().steps?.length - 1);
   }
 
   function open(key) {
@@ -120,12 +133,17 @@ export function createDebugger(model, { ask, goTo }) {
     toolbar.show(frame(), key);
     inspector.show(inspection, index, content.last);
 
+    if (finding >= content.findings.items.length) finding = 0;
+    findings.show(content.findings, finding);
+    const trail = frame().trails[finding];
+    graph.light(trail?.path.filter(isReached) ?? [], trail?.cause);
+
     const step = steps?.[at];
     const [ofStep, chosen] = [step?.lit ?? step?.cards ?? [], [selectedKey()].filter(Boolean)];
     const backward = step?.side === "adjoint" ? ofStep : [];
     graph.select([...ofStep, ...chosen], [...backward, ...chosen]);
     // Scroll only to what has just changed, so that the user's own scrolling is left alone.
-    const wanted = [chosen[0], ofStep[0], fault?.card];
+    const wanted = [chosen[0], ofStep[0], (isRun && trail?.cause) || fault?.card];
     const target = wanted.find((card, rank) => card && (isNew || card !== focus?.[rank]));
     focus = wanted;
     if (isNew && !target) graph.viewport.element.scrollTo(0, 0);

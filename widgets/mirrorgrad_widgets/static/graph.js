@@ -117,6 +117,15 @@ export function createGraph(onPick, onOpen) {
     for (const arrow of arrows) arrow.classList.toggle("mg-current", current.has(ownerOf(arrow)));
   }
 
+  // Lights the cards that a finding passes.
+  function light(path, cause) {
+    const lit = new Set(path);
+    for (const [key, card] of cards) {
+      card.classList.toggle("mg-lit", lit.has(key));
+      card.classList.toggle("mg-cause", lit.has(key) && key === cause);
+    }
+  }
+
   const keyOf = (event) => event.target.closest("[data-card]")?.dataset.card;
   viewport.element.addEventListener("click", (event) =>
     (event.target.closest(".mg-door") ? onOpen : onPick)(keyOf(event)),
@@ -138,5 +147,5 @@ export function createGraph(onPick, onOpen) {
   }
 
   const scrollTo = (key) => viewport.scrollTo(cards.get(key));
-  return { viewport, show, paint, paintBadges, select, scrollTo, inOrder, matches };
+  return { viewport, show, paint, paintBadges, select, light, scrollTo, inOrder, matches };
 }

@@ -1,0 +1,70 @@
+"""Where a finding of `diagnose` is in a picture."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+from mirrorgrad.debug.report import Finding
+from mirrorgrad.ir.function import Function
+from mirrorgrad_render.folding import is_source, modules_of
+from mirrorgrad_render.picture import Picture, picture_of
+from mirrorgrad_render.scene import Side, card_key
+from mirrorgrad_render.subject import subject_of_finding
+
+
+class Trail(NamedTuple):
+    """The cause, as a node of the drawn function and as a card, and the cards that it spread to."""
+
+    node: int
+    cause: str
+    path: list[str]
+
+
+def _identities(function: Function) -> dict[tuple[Any, ...], int]:
+    """What tells a node in any trace or copy of the function, where its id may be another."""
+    names = {param.node: function.names.get(param) for param in function.params}
+    seen: Counter[tuple[Any, ...]] = Counter()
+    found = {}
+    for node in function.nodes:
+        key: tuple[Any, ...] = (node.op.name, node.origin.file, node.origin.line)
+        key = (names[node.id],) if node.id in names else key
+        seen[key] += 1
+        found[(*key, seen[key])] = node.id
+    return found
+
+
+def trail_of(finding: Finding, picture: Picture) -> Trail | None:
+    """None if the finding names no node, or the picture does not hold it."""
+    if finding.program is None or finding.entry is None or finding.entry_node is None:
+        return None
+    scene, drawn = picture.scene, _identities(picture.equations.forward)
+    examined = _identities(finding.program[finding.entry])
+    nodes = {node: drawn[key] for key, node in examined.items() if key in drawn}
+    twins = {node: at for at, twin in enumerate(scene.twins) for node in twin.nodes}
+
+    def card(node: int, side: Side) -> str | None:
+        if (twin := twins.get(nodes.get(node, -1))) is None:
+            return None
+        return card_key(side if scene.twins[twin].adjoint else "forward", twin)
+
+    sides = (hop.side for hop in finding.path if hop.node == finding.entry_node)
+    if (cause := card(finding.entry_node, next(sides, "forward"))) is None:
+        return None
+    path = dict.fromkeys([cause, *(card(*hop) for hop in finding.path)])
+    return Trail(nodes[finding.entry_node], cause, [key for key in path if key])
+
+
+def picture_of_finding(finding: Finding) -> Picture | None:
+    """The examined call, with the cause unfolded, and lit together with its path."""
+    picture = picture_of(subject_of_finding(finding))
+    if (trail := trail_of(finding, picture)) is None:
+        return None
+    node, folds = picture.equations.forward.nodes[trail.node], picture.recipe.folds
+    opened = folds._replace(opened=frozenset(modules_of(node)))
+    for wider in () if is_source(node) else (opened, opened._replace(focus=node.id)):
+        if len(picture.scene.twins[int(trail.cause[1:])].nodes) > 1:
+            picture = picture.refolded(wider)
+            trail = trail_of(finding, picture) or trail
+    reading = picture.reading._replace(cause=trail.cause, path=trail.path)
+    return Picture(picture.equations, picture.scene, picture.layout, reading, picture.recipe)
