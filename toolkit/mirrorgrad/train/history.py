@@ -21,7 +21,8 @@ from mirrorgrad.train.data import Batch, Epochs, Order
 from mirrorgrad.train.stepping import Training
 
 DEFAULT_BUDGET = 256 * 2**20
-_FIRST_SPACING = 128
+# Steps between snapshots at first. A small state costs little to keep, so it is kept more often.
+_LEAST_SPACING, _FIRST_SPACING, _BYTES_PER_STEP = 16, 128, 4096
 # A run may be stopped early, and should then not have been spaced for all that was planned.
 _MOST_SPACING_AHEAD = 1024
 _DATA_SHARE = 0.75
@@ -77,7 +78,7 @@ class History:
     snapshots: dict[int, Snapshot] = field(default_factory=dict)
     #: Breaks whose snapshots have been forgotten. No replay can pass one.
     lost_breaks: set[int] = field(default_factory=set)
-    spacing: int = _FIRST_SPACING
+    spacing: int = _LEAST_SPACING
     #: How often steps have been taken back, which spoils whatever was replayed before.
     rewinds: int = 0
     #: For each metric, its value by the number of steps taken when it was measured.
@@ -173,6 +174,7 @@ class History:
     def keep(self, step: int, state: Block, is_break: bool) -> None:
         is_break = is_break or (step in self.snapshots and self.snapshots[step].is_break)
         self.snapshots[step] = Snapshot(state.contents, state.memory.copy(), is_break)
+        self.spacing = max(self.spacing, min(len(state.memory) // _BYTES_PER_STEP, _FIRST_SPACING))
         self._spare -= len(state.memory)
         if self._spare < 0:
             self.fit_budget()
