@@ -142,3 +142,24 @@ def test_the_controls_that_ask_the_kernel(lab, page):
     expect(pipeline.locator(".mg-before nav")).to_contain_text("f_adjoint")
     pipeline.get_by_role("button", name="Function f", exact=True).click()
     expect(pipeline.locator(".mg-after nav")).to_have_text("Afterf")
+
+
+def test_the_inspectors_value_menu_and_folding_a_module(lab, page):
+    model = (
+        "model = nn.Sequential({'block': nn.Sequential(nn.Linear(2, 2), nn.Tanh())})\n"
+        "model.load_state_dict({'block.0.weight': np.eye(2), 'block.0.bias': [0.25, 0.5]})\n"
+        "trainer = mg.Trainer(model, nn.MSELoss(), optim.SGD(0.1), executor='interpreter')\n"
+        "mg.explore(trainer.fit(np.ones((3, 2)), np.ones((3, 2)), progress=False))"
+    )
+    run_notebook(lab, page, "inspector", [IMPORTS, model])
+    view = page.locator(".mg-view")
+    expect(view).to_have_count(1, timeout=SLOW)
+
+    type_in(view, "Find by name", "block.0.weight")
+    view.get_by_label("Value", exact=True).select_option(label="block.0.bias")
+    expect(view.locator(".mg-numbers").first.locator("td")).to_have_text(["0.25", "0.5"])
+
+    type_in(view, "Find by name", "tanh1")
+    expect(view.locator(".mg-graph")).to_contain_text("tanh(linear0)")
+    view.get_by_role("button", name="Fold block", exact=True).click()
+    expect(view.locator(".mg-graph")).not_to_contain_text("tanh(linear0)")

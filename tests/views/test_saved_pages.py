@@ -184,3 +184,66 @@ def test_cards_out_of_sight_have_their_numbers_by_the_time_they_scroll_in(page, 
         return scroller.querySelector('[data-card="f110"] [data-slot]').textContent;
     }""")
     assert last_number == "110"
+
+
+def test_zooming_by_keys_and_wheel_and_the_key_help(page, trainer, tmp_path):
+    graph = show(page, mg.explore(trainer.run), tmp_path)
+
+    def width_after(action):
+        action()
+        return graph.locator(".mg-scroller > svg").bounding_box()["width"]
+
+    fitted = width_after(lambda: page.keyboard.press("0"))
+    larger = width_after(lambda: page.keyboard.press("+"))
+    assert larger > fitted == pytest.approx(width_after(lambda: page.keyboard.press("-")), abs=1)
+    wheel = {"ctrlKey": True, "deltaY": -100, "bubbles": True}
+    wheeled = width_after(lambda: page.locator(".mg-scroller").dispatch_event("wheel", wheel))
+    assert wheeled > fitted and width_after(lambda: press(page, "Zoom out")) < wheeled
+
+    expect(page.locator(".mg-help")).to_be_hidden()
+    press(page, "Keys")
+    expect(page.locator(".mg-help")).to_contain_text("Space: play")
+    expect(page.locator(".mg-help")).to_be_visible()
+
+
+def test_the_other_keys_of_explore(page, trainer, tmp_path):
+    show(page, mg.explore(trainer.run), tmp_path)
+    summary, heading = page.locator(".mg-summary"), page.locator(".mg-heading b")
+    for key in ("End", "ArrowLeft"):
+        page.keyboard.press(key)
+    expect(summary).to_have_text(f"Iteration 10: loss {trainer.run[10].loss:.4g}")
+    page.keyboard.press(" ")
+    expect(summary).to_contain_text("Iteration 11:")
+
+    page.keyboard.press("ArrowDown")
+    expect(page.locator(".mg-inspector")).to_be_visible()
+    page.keyboard.press("Escape")
+    expect(page.locator(".mg-inspector")).to_be_hidden()
+
+    for key in "...,":
+        page.keyboard.press(key)
+    expect(heading).to_have_text("Forward: linear")
+    press(page, "Previous op")
+    expect(heading).not_to_have_text("Forward: linear")
+    page.keyboard.press("/")
+    expect(page.get_by_label("Find by name")).to_be_focused()
+
+
+def test_going_back_through_a_loop_and_across_a_branch(page, tmp_path):
+    view = mg.explain(lambda x: mg.scan(lambda c, a: (c * a, c), x, np.arange(2.0, 5))[0], 1.0)
+    show(page, view, tmp_path)
+    page.keyboard.press("End")
+    page.locator(".mg-door").click()
+    for key in "]][":
+        page.keyboard.press(key)
+    assert shown(page, "d_c") == 12
+    press(page, "Previous loop iteration")
+    assert shown(page, "d_c") == 24
+    page.get_by_role("button", name="Back to").click()
+    expect(page.locator(".mg-graph")).to_contain_text("scan")
+
+    show(page, mg.explain(lambda x: mg.cond(x > 0, np.sin, np.exp, x), 1.0), tmp_path)
+    page.keyboard.press("End")
+    page.locator(".mg-door").click()
+    press(page, "Other branch")
+    expect(page.locator(".mg-not-run")).to_contain_text("exp(")
