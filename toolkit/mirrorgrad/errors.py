@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import warnings
 from typing import Any, Self
 
 from mirrorgrad.origin import Origin, origin_of, user_frame
@@ -120,3 +121,9 @@ def optional_module(name: str) -> Any:
         return importlib.import_module(name)
     except ImportError:
         raise MissingExtraError(f"this needs {name}", f"pip install {name}") from None
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's line, however deep in the library the cause is found."""
+    where = origin_of(user_frame())
+    warnings.warn_explicit(message, category, where.file, where.line)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
 
-from mirrorgrad.errors import ArgumentError
+from mirrorgrad.errors import ArgumentError, warn
 from mirrorgrad.ir.dims import show_shape
 from mirrorgrad.ir.recording import Array
 from mirrorgrad.nn import functional as F
@@ -18,7 +17,6 @@ from mirrorgrad.nn.module import Module, Parameter
 from mirrorgrad.ops.elementwise import cast
 from mirrorgrad.ops.shapes import full
 from mirrorgrad.ops.typing_rules import require, require_shape
-from mirrorgrad.origin import origin_of, user_frame
 from mirrorgrad.transforms import scan
 
 State = tuple[Array, ...]
@@ -43,9 +41,8 @@ class _Recurrent(Module):
         self.bias, self.batch_first, self.bidirectional = bias, batch_first, bidirectional
         self.dropout = check_probability(dropout)
         if dropout and num_layers == 1:
-            where = origin_of(user_frame())
             message = "dropout acts between layers, so with num_layers=1 it does nothing"
-            warnings.warn_explicit(message, UserWarning, where.file, where.line)
+            warn(message)
         rows, directions = self._gates * hidden_size, 1 + bidirectional
         for layer in range(num_layers):
             width = hidden_size * directions if layer else input_size

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mirrorgrad.errors import ArgumentError, MirrorgradError, StructureError
-from mirrorgrad.origin import origin_of, user_frame
+from mirrorgrad.errors import ArgumentError, MirrorgradError, StructureError, warn
 from mirrorgrad.runtime.progress import progress_bar
 from mirrorgrad.train.data import Batch, Epochs, Order, as_arrays, check_count, sample_count
 
@@ -177,13 +175,12 @@ class Fit:
             faults += [
                 f"the {kind} of {n} is not finite" for n, v in norms.items() if not math.isfinite(v)
             ]
-        where = origin_of(user_frame())
-        warnings.warn_explicit(
+        warn(
             f"Training stopped at step {step.index}: {(faults or ['the norms overflow'])[0]}. The "
             f"model keeps the last finite parameters, and run[{step.index}] has the failing step. "
             "Check the data for NaN, or lower the learning rate.",
-            NonFiniteWarning, where.file, where.line,
-        )  # fmt: skip
+            NonFiniteWarning,
+        )
 
     def _measure(self, keep: bool = True) -> dict[str, float]:
         if self._measured is None:

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import warnings
-
 import numpy as np
 
-from mirrorgrad.errors import MirrorgradError
-from mirrorgrad.origin import origin_of, user_frame
+from mirrorgrad.errors import MirrorgradError, warn
 from mirrorgrad.train.blocks import Block, Contents
 from mirrorgrad.train.data import Batch
 from mirrorgrad.train.history import History
@@ -78,14 +75,14 @@ class Replayer:
         """The loss and all the norms, to the last bit, serve as the state's fingerprint."""
         recorded = self._history.statistics[step, self._history.columns(stepper.training)]
         if self.is_exact and not np.array_equal(recorded, stepper.statistics, equal_nan=True):
-            self.is_exact, where = False, origin_of(user_frame())
-            warnings.warn_explicit(
+            self.is_exact = False
+            warn(
                 f"Replayed values of this run are approximate: step {step} gives the loss "
                 f"{stepper.statistics[0]} here, and {recorded[0]} was recorded. The arithmetic of "
                 "this machine or version differs from that which trained it. The recorded losses "
                 "and norms are exact.",
-                ApproximateReplayWarning, where.file, where.line,
-            )  # fmt: skip
+                ApproximateReplayWarning,
+            )
 
     def _forgotten(self, step: int) -> ForgottenStepError:
         return ForgottenStepError(

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import warnings
-
 import numpy as np
 
-from mirrorgrad.errors import ArgumentError, DTypeError
+from mirrorgrad.errors import ArgumentError, DTypeError, warn
 from mirrorgrad.ir.dims import show_shape
 from mirrorgrad.ir.recording import Array
 from mirrorgrad.nn.functional.activations import log_softmax
@@ -15,7 +13,6 @@ from mirrorgrad.ops import activations, losses
 from mirrorgrad.ops.elementwise import cast
 from mirrorgrad.ops.losses import check_reduction, reduce_losses
 from mirrorgrad.ops.typing_rules import broadcast_shapes, require, require_shape
-from mirrorgrad.origin import origin_of, user_frame
 from mirrorgrad.trace.recorder import array_or_traced
 
 
@@ -31,9 +28,8 @@ def _pair(x: Array, target: Array, may_broadcast: bool = False) -> tuple[Array, 
         require(may_broadcast, shapes, fix)
         joint = broadcast_shapes(x.shape, target.shape)
         if joint != x.shape:  # seldom meant, but PyTorch allows it too
-            where = origin_of(user_frame())
             message = f"{shapes}, so the loss compares {show_shape(joint)} pairs. Fix: {fix}"
-            warnings.warn_explicit(message, UserWarning, where.file, where.line)
+            warn(message)
     return x, target
 
 
