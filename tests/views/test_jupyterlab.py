@@ -67,11 +67,13 @@ def test_sliders_change_the_numbers_on_their_own_graph(lab, page, trainer):
 
 
 def test_a_reopened_tutorial_shows_its_pictures(lab, page):
-    tutorial = Path(__file__).resolve().parents[2] / "tutorials" / "01-backpropagation.ipynb"
+    tutorial = (
+        Path(__file__).resolve().parents[2] / "tutorials" / "01-the-chain-rule-on-a-graph.ipynb"
+    )
     shutil.copy(tutorial, lab.folder)
     page.goto(f"{lab.url}doc/tree/{tutorial.name}?token={lab.token}")
     images = page.locator(".jp-OutputArea img:visible")
-    expect(images).to_have_count(4, timeout=SLOW)
+    expect(images).to_have_count(tutorial.read_text("utf-8").count('"image/png": "'), timeout=SLOW)
     assert images.first.evaluate("image => image.decode().then(() => image.naturalWidth)") > 500
 
 

@@ -1,0 +1,153 @@
+"""The tutorials run, bear running twice, and can be read with no kernel."""
+
+import base64
+import copy
+import io
+import re
+import runpy
+from pathlib import Path
+
+import matplotlib.font_manager  # noqa: F401  (a kernel that had to list the fonts would say so)
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell, new_notebook, new_output
+from PIL import Image
+
+from peers import require
+
+ROOT = Path(__file__).resolve().parents[1]
+TUTORIALS = sorted((ROOT / "tutorials").glob("*.ipynb"))
+SCRIPT = runpy.run_path(str(ROOT / "scripts" / "refresh_tutorials.py"))
+MAX_BYTES = 700_000
+each_tutorial = pytest.mark.parametrize("path", TUTORIALS, ids=lambda path: path.stem)
+
+
+def read(path):
+    return nbformat.read(path, as_version=4)
+
+
+def cells(notebook, kind):
+    return [cell for cell in notebook.cells if cell.cell_type == kind]
+
+
+def prose(notebook):
+    return "\n\n".join(cell.source for cell in cells(notebook, "markdown"))
+
+
+def printed(cell):
+    """Its outputs as text, less the numbers of cells, which go up with each run."""
+    texts = [output.get("text") or output.data.get("text/plain", "") for output in cell.outputs]
+    return re.sub(r"In\[\d+\]", "In[]", "\n".join(texts))
+
+
+def pictures(cell):
+    bundles = [output.get("data", {}) for output in cell.outputs]
+    return sum(("image/png" in data) + data.get("text/html", "").count("<img") for data in bundles)
+
+
+def run_each_cell_twice(code, folder):
+    """Fails on an error, a warning, a second output unlike the first, or a file left behind."""
+    twice = [
+        new_code_cell(cell.source, metadata=copy.deepcopy(cell.metadata))
+        for cell in code
+        for _ in range(2)
+    ]
+    SCRIPT["execute"](new_notebook(cells=twice), folder)
+    for first, second in zip(twice[::2], twice[1::2]):
+        outputs = first.outputs + second.outputs
+        warned = [output.text for output in outputs if output.get("name") == "stderr"]
+        assert not warned, f"this cell warns:\n{first.source}"
+        if "varies" not in first.metadata.get("tags", []):
+            assert printed(second) == printed(first), f"this cell changes:\n{first.source}"
+    assert not list(folder.iterdir()), "files are left behind"
+    return twice[::2]
+
+
+@each_tutorial
+def test_it_runs_with_each_cell_twice(path, tmp_path):
+    notebook = read(path)
+    for name in notebook.metadata.get("mirrorgrad", {}).get("requires", []):
+        require(name)
+    stored = cells(notebook, "code")
+    fresh = run_each_cell_twice(stored, tmp_path)
+    assert list(map(pictures, fresh)) == list(map(pictures, stored)), "refresh it"
+
+
+@pytest.mark.parametrize(
+    ("source", "complaint"),
+    [
+        ("n = globals().get('n', 0) + 1; print(n)", "this cell changes"),
+        ("import warnings; warnings.warn('look out')", "this cell warns"),
+        ("open('litter', 'w').close()", "left behind"),
+    ],
+)
+def test_a_harmful_cell_is_caught(source, complaint, tmp_path):
+    with pytest.raises(AssertionError, match=complaint):
+        run_each_cell_twice([new_code_cell(source)], tmp_path)
+
+
+@each_tutorial
+def test_it_has_the_form_of_the_course(path):
+    notebook = read(path)
+    opening = notebook.cells[0].source
+    assert opening.startswith(f"# {int(path.name[:2])}. ")
+    assert "\n**Goal.** " in opening
+    assert 10 <= int(re.search(r"About (\d+) minutes", opening)[1]) <= 20
+
+    *sections, exercises, solutions = re.findall(r"^## (.*)", prose(notebook), re.MULTILINE)
+    assert (exercises, solutions) == ("Exercises", "Solutions")
+    numbers = [section.partition(". ")[0] for section in sections]
+    assert numbers == [str(n + 1) for n in range(len(sections))]
+
+    starts = {
+        heading: at
+        for at, cell in enumerate(notebook.cells)
+        for heading in re.findall(r"^## (\w+)$", cell.source, re.MULTILINE)
+    }
+    kinds = [cell.cell_type for cell in notebook.cells]
+    assert "code" in kinds[starts["Exercises"] : starts["Solutions"]]
+    assert "code" in kinds[starts["Solutions"] :]
+    assert any(map(pictures, cells(notebook, "code")))
+
+
+@each_tutorial
+def test_its_links_lead_to_tutorials_and_the_last_to_the_next(path):
+    notebook = read(path)
+    text = re.sub(r"\$\$.*?\$\$|```.*?```|`[^`]*`", "", prose(notebook), flags=re.DOTALL)
+    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
+        assert target in [tutorial.name for tutorial in TUTORIALS]
+    if path != TUTORIALS[-1]:
+        following = TUTORIALS[TUTORIALS.index(path) + 1]
+        assert f"]({following.name})" in notebook.cells[-1].source.splitlines()[-1]
+
+
+@each_tutorial
+def test_it_is_stored_run_small_and_with_nothing_of_one_machine(path):
+    stored = path.read_text(encoding="utf-8")
+    assert len(stored) < MAX_BYTES
+    assert "vnd.jupyter.widget" not in stored
+    assert "image/svg+xml" not in stored
+    assert '"name": "stderr"' not in stored
+    assert not re.search(r"ipykernel_\d|site-packages|(?<![\w/+])/(tmp|home|Users|work)/", stored)
+    counts = [cell.execution_count for cell in cells(read(path), "code")]
+    assert counts == list(range(1, len(counts) + 1))
+
+
+def test_nbconvert_shows_the_still_pictures():
+    from nbconvert import HTMLExporter
+
+    page, _ = HTMLExporter(template_name="basic").from_filename(str(TUTORIALS[0]))
+    expected = sum(map(pictures, cells(read(TUTORIALS[0]), "code")))
+    assert page.count("data:image/png;base64,") == expected
+
+
+def test_a_report_is_stored_as_its_text_and_then_its_picture():
+    white = io.BytesIO()
+    Image.new("RGB", (300, 30), "white").save(white, "PNG")
+    page = '<b>1 error</b><img src="data:image/svg+xml;base64,AA==" alt="Forward">'
+    report = new_output("display_data", {"text/html": page, "text/plain": "1 error"})
+
+    text, picture = SCRIPT["stored_form"](report, lambda image: white.getvalue())
+    assert text.data == {"text/html": "<b>1 error</b>", "text/plain": "1 error"}
+    assert picture.data["text/plain"] == "Forward"
+    assert Image.open(io.BytesIO(base64.b64decode(picture.data["image/png"]))).size == (300, 30)
