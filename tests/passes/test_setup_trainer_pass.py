@@ -104,3 +104,9 @@ def test_append_loss(as_program):
     value, extra = mg.run(program, X, Y, ZEROS)
     assert (program.entry, value) == ("backbone_loss", 41)
     assert_allclose(extra, 2 * X)
+
+
+def test_the_optimizer_holds_only_the_ops_of_its_formula():
+    optimizer = set_up(stateless(param_num=1, state_num=0))["optimizer"]
+    ops = [op for _, op in optimizer.graph.nodes(data="op") if op not in ("param", "const")]
+    assert ops == ["add", "multiply", "subtract"]

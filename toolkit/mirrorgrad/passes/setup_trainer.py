@@ -18,6 +18,7 @@ from mirrorgrad.ir.tree import LEAF, flat_tuple, tuple_of
 from mirrorgrad.ir.types import TensorType, type_of
 from mirrorgrad.origin import NOWHERE
 from mirrorgrad.passes.append_loss import append_loss
+from mirrorgrad.passes.dead_code import without_dead_nodes
 from mirrorgrad.passes.gradient import gradient
 from mirrorgrad.trace.recorder import Trace, scoped
 from mirrorgrad.trace.variables import Variable
@@ -116,7 +117,7 @@ def with_optimizer(program: Program, optimizer: Optimizer) -> Program:
         arguments=[Argument(name, flat_tuple(len(group))) for name, group in groups.items()],
         result_tree=tuple_of([flat_tuple(len(params)), flat_tuple(len(state))]), private=False,
     )  # fmt: skip
-    library.add(function)
+    library.add(without_dead_nodes(function, library))
     attrs = {**program.attrs, "optim_state": tuple(first_state.values())}
     return library.program(program[program.entry], attrs)
 
