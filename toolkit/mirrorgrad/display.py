@@ -10,9 +10,9 @@ from mirrorgrad.debug.report import Finding, Report
 if TYPE_CHECKING:
     from mirrorgrad.ir.program import Program
     from mirrorgrad_render import Picture
-    from mirrorgrad_widgets import Explanation, Explorer, Pipeline
+    from mirrorgrad_widgets import Exercise, Explanation, Explorer, Pipeline
 
-__all__ = ["draw", "explain", "explore", "show_passes"]
+__all__ = ["draw", "exercise", "explain", "explore", "show_passes"]
 
 
 def _illustrate(finding: Finding) -> str:
@@ -62,6 +62,24 @@ def explain(
     from mirrorgrad_widgets import Explanation
 
     return Explanation(f, args, entry, fold_above)
+
+
+def exercise(f: Any, *args: Any, tolerance: float | None = None, reveal: bool = True) -> Exercise:
+    """Set the backward pass of `f` at these arguments as an exercise, with the adjoints blank.
+
+    The student fills them in one by one, and gets a verdict and a hint that fits the mistake.
+    `.check({name: adjoint})` grades without a browser, `.check()` grades what was entered, and
+    `.save_html(path)` writes a page that needs no kernel.
+
+    By default an answer is right within 0.5%, or if it is 0.1 or more and rounded to two decimals.
+    `tolerance` sets one relative error instead. `reveal=False` takes the Reveal button away.
+
+    >>> exercise(lambda x1, x2: np.log(x1) + x1 * x2 - np.sin(x2), 2, 5).check({"x1": 5.5}).ok
+    True
+    """
+    from mirrorgrad_widgets import Exercise
+
+    return Exercise(f, args, tolerance, reveal)
 
 
 def explore(

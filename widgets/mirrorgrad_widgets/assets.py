@@ -10,6 +10,9 @@ _SHARED_MODULES = (
     "dom", "colours", "chart", "maps", "viewport", "overlays", "graph", "toolbar", "findings",
     "lesson", "inspector", "timeline", "training", "debugger", "pipeline", "view",
 )  # fmt: skip
+_EXERCISE_MODULES = (
+    "dom", "colours", "viewport", "overlays", "graph", "answers", "marking", "question", "exercise",
+)  # fmt: skip
 _SHEETS = ("view", "graph", "panels")
 _IMPORT = re.compile(r"^import .*;\n", re.MULTILINE)
 
@@ -18,9 +21,17 @@ def asset(name: str) -> str:
     return (files(__package__) / "static" / name).read_text(encoding="utf-8")
 
 
+def _joined(*modules: str) -> str:
+    """One module that holds them all, since neither host can fetch files."""
+    return "\n".join(_IMPORT.sub("", asset(f"{name}.js")) for name in modules)
+
+
 def script(*entry: str) -> str:
-    """One module that holds `entry` and all it imports, since neither host can fetch files."""
-    return "\n".join(_IMPORT.sub("", asset(f"{name}.js")) for name in (*_SHARED_MODULES, *entry))
+    return _joined(*_SHARED_MODULES, *entry)
+
+
+def exercise_script(*entry: str) -> str:
+    return _joined(*_EXERCISE_MODULES, *entry)
 
 
 def style_sheet(*extra: str) -> str:

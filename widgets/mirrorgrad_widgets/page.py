@@ -48,10 +48,11 @@ def _encoded(data: Any) -> str:
 
 def write_page(title: str, content: Mapping[str, Any], album: Album) -> str:
     state = {"content": content, "frames": album.frames, "pictures": album.pictures}
+    note = " ".join(album.notes)
+    return fill_page(title, state, script("album", "page"), style_sheet("page"), note)
+
+
+def fill_page(title: str, state: Mapping[str, Any], code: str, css: str, note: str = "") -> str:
     return Template(asset("page.html")).substitute(
-        title=escape(title),
-        note=escape(" ".join(album.notes)),
-        css=style_sheet("page"),
-        state=_encoded(state),
-        script=script("album", "page"),
+        title=escape(title), note=escape(note), css=css, state=_encoded(state), script=code
     )

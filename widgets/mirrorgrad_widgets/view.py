@@ -21,6 +21,17 @@ from mirrorgrad_widgets.assets import script, style_sheet
 from mirrorgrad_widgets.page import Album, Data, write_page
 
 
+def new_still_class() -> str:
+    return f"mg-still-{uuid.uuid4().hex}"
+
+
+def display_over_still(widget: Data, picture: Picture, still_class: str) -> None:
+    """A reopened notebook has no widget state, so the picture goes in an output of its own."""
+    still = f'<div class="{still_class}">{picture._repr_html_()}</div>'
+    display({"text/html": still, "text/plain": repr(picture)}, raw=True)
+    display(widget, raw=True)
+
+
 class Canvas(anywidget.AnyWidget):
     """The graph and its panels. The browser restyles them whenever one of these changes."""
 
@@ -60,7 +71,7 @@ class View(ipywidgets.VBox):
         )
         self.play = ipywidgets.Play(max=0, interval=interval, show_repeat=False)
         self.back, self.forward = self._button("Back", -1), self._button("Next", 1)
-        self.canvas = Canvas(still=f"mg-still-{uuid.uuid4().hex}")
+        self.canvas = Canvas(still=new_still_class())
         # Linked in the browser, so that they keep up while the kernel is busy.
         self._links = [
             ipywidgets.jslink((self.slider, "value"), (self.play, "value")),
@@ -139,10 +150,7 @@ class View(ipywidgets.VBox):
         return write_file(path, page.encode())
 
     def _ipython_display_(self) -> None:
-        # A reopened notebook has no widget state, so the picture goes in an output of its own.
-        still = f'<div class="{self.canvas.still}">{self.picture._repr_html_()}</div>'
-        display({"text/html": still, "text/plain": repr(self.picture)}, raw=True)
-        display(self._repr_mimebundle_(), raw=True)
+        display_over_still(self._repr_mimebundle_(), self.picture, self.canvas.still)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.slider.max + 1:,} steps>"

@@ -1,4 +1,4 @@
-"""What `diagnose` and `gradcheck` return."""
+"""What `diagnose`, `gradcheck` and an exercise's `check` return."""
 
 from __future__ import annotations
 
@@ -133,9 +133,12 @@ class Report:
         parts = ["No problem found"] * self.ok + [f"{n} {w}{'s' * (n > 1)}" for n, w in counts]
         return ", ".join(parts) + (f" ({self.checked})." if self.checked else ".")
 
-    def to_json(self) -> str:
+    def to_dict(self) -> dict[str, Any]:
         findings = [finding.to_dict() for finding in self.findings]
-        return json.dumps({"ok": self.ok, "checked": self.checked, "findings": findings}, indent=2)
+        return {"ok": self.ok, "checked": self.checked, "findings": findings}
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=2)
 
     def __repr__(self) -> str:
         return "\n\n".join([self.summary, *map(repr, self.findings)])

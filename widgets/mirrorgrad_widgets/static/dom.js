@@ -60,3 +60,8 @@ export function onChange(draw) {
     last = key;
   };
 }
+
+// The rule lives inside the widget, so the static picture comes back when the widget is gone.
+export function hideStill(host, stillClass) {
+  host.append(html("style", {}, `.${stillClass} { display: none; }`));
+}

@@ -9,7 +9,7 @@ const CARD_HEIGHT = 400;
 const CATCH_UP_DELAY = 400;
 
 const twinOf = (key) => (key[0] === "f" ? "a" : "f") + key.slice(1);
-const ownerOf = ({ dataset: { from, to } }) => (from[0] === "f" ? to : from);
+const ownerOf = ({ from, to }) => (from[0] === "f" ? to : from);
 
 function cornerOf(card) {
   const { x, y, width } = card.querySelector("rect");
@@ -78,7 +78,7 @@ export function createGraph(onPick, onOpen) {
       card.classList.toggle("mg-faulty", isReached(key) && faulty.has(key));
     }
     for (const arrow of arrows) {
-      const isKnown = isReached(ownerOf(arrow));
+      const isKnown = isReached(ownerOf(arrow.dataset));
       const flow = frame.flows[`${arrow.dataset.from} ${arrow.dataset.to}`];
       const width = isWeighted && isKnown && flow !== undefined && 0.4 + 5 * strength(flow) ** 2;
       arrow.classList.toggle("mg-pending", !isKnown);
@@ -104,7 +104,8 @@ export function createGraph(onPick, onOpen) {
   }
 
   // Lights these cards, and the twins and saved forward values of those in `linked`.
-  function select(keys, linked) {
+  // `cardOf` says which card an arrow is lit with.
+  function select(keys, linked, cardOf = ownerOf) {
     const current = new Set(keys);
     const twins = new Set(linked.map(twinOf));
     const savedBy = (key) => cards.get(`a${key.slice(1)}`)?.dataset.saved.split(" ") ?? [];
@@ -114,7 +115,7 @@ export function createGraph(onPick, onOpen) {
       card.classList.toggle("mg-twin", twins.has(key) && !current.has(key));
       card.classList.toggle("mg-used", saved.has(key));
     }
-    for (const arrow of arrows) arrow.classList.toggle("mg-current", current.has(ownerOf(arrow)));
+    for (const arrow of arrows) arrow.classList.toggle("mg-current", current.has(cardOf(arrow.dataset)));
   }
 
   // Lights the cards that a finding passes.

@@ -1,5 +1,5 @@
 // The entry for anywidget.
-import { html } from "./dom.js";
+import { hideStill } from "./dom.js";
 import { mount } from "./view.js";
 
 const METHODS = ["set", "save_changes", "send", "on", "off"];
@@ -15,8 +15,7 @@ export default {
   render({ model, el }) {
     const methods = METHODS.map((name) => [name, (...given) => model[name](...given)]);
     const unmount = mount({ ...Object.fromEntries(methods), get: current(model), isLive: true }, el);
-    // The rule lives inside the widget, so the static picture comes back when the widget is gone.
-    el.append(html("style", {}, `.${model.get("still")} { display: none; }`));
+    hideStill(el, model.get("still"));
     return unmount;
   },
 };

@@ -1,0 +1,66 @@
+"""The picture of an exercise: the forward pass with its numbers, beside adjoint cards left blank."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from mirrorgrad.ir.graph import Value
+from mirrorgrad_render.composing import compose
+from mirrorgrad_render.equations import Equations, plain_text
+from mirrorgrad_render.folding import AUTOMATIC, is_source
+from mirrorgrad_render.layout import lay_out
+from mirrorgrad_render.picture import Picture, Recipe
+from mirrorgrad_render.scene import Card, Line, Reading, Span, card_key
+from mirrorgrad_render.summaries import show_type
+
+#: The characters kept for an answer, and for the verdict under it.
+_ANSWER_ROOM, _VERDICT_ROOM = 9, 14
+#: A panel stands beside the picture.
+_SCREEN = 900
+
+
+class Blank(NamedTuple):
+    """Where one answer goes."""
+
+    card: str
+    answer_slot: int
+    verdict_slot: int
+    room: int
+
+
+def worksheet_of(
+    equations: Equations, asked: Sequence[Value]
+) -> tuple[Picture, dict[Value, Blank]]:
+    function = equations.forward
+    recipe = Recipe(len(function.nodes), AUTOMATIC, False, _SCREEN)
+    scene = compose(equations, recipe.fold_above)
+    read = scene.read(equations.subject.values)
+    on_show = {span.slot for twin in scene.twins for line in twin.forward.lines for span in line}
+    texts = [text if at in on_show else "" for at, text in enumerate(read.texts)]
+    room, blanks, twins = list(map(len, texts)), {}, []
+
+    def slot(text: str, style: str, characters: int) -> Span:
+        texts.append(text)
+        room.append(characters)
+        return Span("", style, len(texts) - 1)
+
+    for at, twin in enumerate(scene.twins):
+        lines: list[Line] = []
+        for value in sorted(value for value in asked if value.node in twin.nodes):
+            type_ = function.type_of(value)
+            width = _ANSWER_ROOM + 5 * bool(type_.shape)
+            blanks[value] = Blank(card_key("adjoint", at), len(texts), len(texts) + 1, width)
+            lines += [
+                (Span(f"{equations.adjoint_name(value)} = "), slot("?", "number", width)),
+                (slot(show_type(type_), "caption", _VERDICT_ROOM),),
+            ]
+        if lines:
+            kind = "param" if is_source(function.nodes[twin.nodes[0]]) else "op"
+            twin = twin._replace(adjoint=Card(kind, lines))
+        twins.append(twin)
+    notes = [*map(plain_text, equations.subject.notes), f"d_v is ∂{equations.goal}/∂v."]
+    scene = replace(scene, twins=twins, notes=notes)
+    reading = Reading(texts, [key for key in read.faulty if key.startswith("f")])
+    return Picture(equations, scene, lay_out(scene, room, _SCREEN), reading, recipe), blanks
