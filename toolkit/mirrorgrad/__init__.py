@@ -10,6 +10,9 @@ from mirrorgrad.debug.profiling import profile
 from mirrorgrad.debug.report import Finding, Report
 from mirrorgrad.display import draw, exercise, explain, explore, show_passes
 from mirrorgrad.errors import MirrorgradError
+from mirrorgrad.interop.c import to_c
+from mirrorgrad.interop.onnx_in import from_onnx
+from mirrorgrad.interop.onnx_out import to_onnx
 from mirrorgrad.interop.relax import from_relax
 from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.parser import parse
@@ -44,9 +47,10 @@ __version__ = "0.1.0"
 __all__ = [
     "Finding", "Function", "MirrorgradError", "Program", "Report", "Run", "TensorType", "Trainer",
     "checkpoint", "collapse_sum_like", "collapse_sum_to", "cond", "custom_vjp", "define_op",
-    "diagnose", "draw", "erf", "exercise", "explain", "explore", "from_relax", "function",
-    "gather_nd", "grad", "gradcheck", "hessian", "jacobian", "jit", "jvp", "load_weights",
-    "logsumexp", "nn", "one_hot", "optim", "parse", "passes", "profile", "ref", "reshape_like",
-    "rsqrt", "run", "save_weights", "scan", "scatter_add", "seed", "shape_of", "show_passes",
-    "stop_gradient", "trace", "value_and_grad", "vjp", "while_loop",
+    "diagnose", "draw", "erf", "exercise", "explain", "explore", "from_onnx", "from_relax",
+    "function", "gather_nd", "grad", "gradcheck", "hessian", "jacobian", "jit", "jvp",
+    "load_weights", "logsumexp", "nn", "one_hot", "optim", "parse", "passes", "profile", "ref",
+    "reshape_like", "rsqrt", "run", "save_weights", "scan", "scatter_add", "seed", "shape_of",
+    "show_passes", "stop_gradient", "to_c", "to_onnx", "trace", "value_and_grad", "vjp",
+    "while_loop",
 ]  # fmt: skip

@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from mirrorgrad.errors import ArgumentError, UnsupportedError
+from mirrorgrad.interop.pooling import pooled
 from mirrorgrad.interop.relax.arithmetic import in_out_dtype
 from mirrorgrad.interop.relax.arrays import pulled_back
-from mirrorgrad.interop.relax.registry import Dim, DType, Ints, Tensor, relax_op
+from mirrorgrad.interop.relax.registry import DType, Ints, Tensor, relax_op
 from mirrorgrad.ops import convolution, windows
-from mirrorgrad.ops.shapes import full, transposed
-from mirrorgrad.ops.slicing import Widths, pad_last_axes
+from mirrorgrad.ops.shapes import transposed
+from mirrorgrad.ops.slicing import Widths
 from mirrorgrad.ops.typing_rules import require
 
 
@@ -103,44 +104,16 @@ def conv2d_transpose(
     return _relaid(maps, "NCHW", out_layout or data_layout)
 
 
-def _overhang(length: Dim, span: int, step: int, before: int, after: int) -> int:
-    """How far past the padding the last window reaches when their count is rounded up.
-
-    A window that would start after the image's end is dropped, so this can be negative.
-    """
-    if not isinstance(length, int):
-        if span - after < step:
-            raise UnsupportedError(
-                "with ceil_mode, this window's count is no formula in a symbolic size",
-                "give the image a fixed height and width",
-            )
-        return step - 1
-    last_start = -(-(length + before + after - span) // step) * step
-    if last_start >= length + before:
-        last_start -= step
-    return max(last_start + span - (length + before + after), 1 - step)
-
-
 def _pool(
     average: bool, data: Tensor, pool_size: Ints, strides: Ints, padding: Ints, dilation: Ints,
     ceil_mode: bool, count_include_pad: bool, layout: str, out_layout: str | None,
 ) -> Tensor:  # fmt: skip
-    x, widths = _relaid(data, layout, "NCHW"), _widths(padding)
-    how = {"size": _repeated(pool_size, 2, "pool_size"), **_sliding(strides, dilation)}
-    spans = [gap * (width - 1) + 1 for gap, width in zip(how["dilation"], how["size"])]
-    overhangs = [
-        _overhang(length, span, step, *pair) if ceil_mode else 0
-        for length, span, step, pair in zip(x.shape[2:], spans, how["stride"], widths)
-    ]
-    reach = tuple((a, max(b + extra, 0)) for (a, b), extra in zip(widths, overhangs))
-    pooled = (windows.avg_pool2d if average else windows.max_pool2d)(x, padding=reach, **how)
-    # The average above counts every place in a window. Divide by the share that should count.
-    counted = tuple(map(min, widths, reach)) if count_include_pad else ((0, 0), (0, 0))
-    if average and counted != reach:
-        ones = pad_last_axes(full(x.shape[2:], 1, x.dtype), counted, 1)
-        rest = tuple((a - c, b - d) for (a, b), (c, d) in zip(reach, counted))
-        pooled = pooled / windows.avg_pool2d(ones, padding=rest, **how)
-    return _relaid(pooled, "NCHW", out_layout or layout)
+    result = pooled(
+        _relaid(data, layout, "NCHW"), average=average, padding=_widths(padding),
+        ceil_mode=ceil_mode, count_include_pad=count_include_pad,
+        size=_repeated(pool_size, 2, "pool_size"), **_sliding(strides, dilation),
+    )  # fmt: skip
+    return _relaid(result, "NCHW", out_layout or layout)
 
 
 def _register_pool(name: str, average: bool) -> None:

@@ -46,12 +46,12 @@ def _require_images(x: Array, weight: Array) -> None:
     )
 
 
-def _with_bias(maps: Array, bias: Array) -> Array:
+def with_bias(maps: Array, bias: Array) -> Array:
     if bias is None:
         return maps
     bias = floats(bias, maps)
     require_shape(bias, maps.shape[1:2], "the bias")
-    return maps + reshaped(bias, (*bias.shape, 1, 1))
+    return maps + reshaped(bias, (*bias.shape, *[1] * (maps.ndim - 2)))
 
 
 def conv2d(
@@ -71,7 +71,7 @@ def conv2d(
     maps = convolution.conv2d(
         x, weight, stride=stride, padding=widths, dilation=dilation, groups=operator.index(groups)
     )
-    return _with_bias(maps, bias)
+    return with_bias(maps, bias)
 
 
 def conv1d(
@@ -120,7 +120,7 @@ def conv_transpose2d(
         stride=stride, padding=widths, dilation=dilation, groups=operator.index(groups),
     )  # fmt: skip
     zeros = [(0, max(more - pad, 0)) for pad, more in zip(padding, extra)]
-    return _with_bias(pad_last_axes(maps, zeros), bias)
+    return with_bias(pad_last_axes(maps, zeros), bias)
 
 
 def _pooling(

@@ -1,0 +1,141 @@
+"""Running a graph that was exported for one batch size on batches of another.
+
+Exporters write the batch size into the targets of Reshape and into blocks of zeros. Those are
+guessed at, and the guess is then tried: a batch three times the size must give what its three
+parts give one by one.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mirrorgrad.errors import MirrorgradError
+from mirrorgrad.interop.onnx_in.evaluation import Evaluation, plain_values
+from mirrorgrad.interop.onnx_in.graph import Graph, Node
+from mirrorgrad.interop.onnx_in.ops.shapes import target_shape
+from mirrorgrad.ir.dims import Shape
+from mirrorgrad.ir.recording import computing
+from mirrorgrad.ir.types import TensorType
+
+_PARTS = 3
+#: The error that is allowed, as a share of how much the results differ from sample to sample.
+_TOLERANCE = 1e-3
+#: The inputs that may be a block of one number, in the exported batch's size.
+_FILLED = {"Expand": (0,), "RNN": (5,), "GRU": (5,), "LSTM": (5, 6)}
+
+
+@dataclass
+class Widening:
+    """What has to change in a graph for it to take any batch size."""
+
+    #: The values that are constants of the file.
+    literals: set[str]
+    #: The shapes before and after each Reshape, at the exported batch size.
+    reshapes: dict[Node, tuple[Shape, Shape]] = field(default_factory=dict)
+    #: New targets, with -1 for the size that holds the batch.
+    targets: dict[Node, np.ndarray] = field(default_factory=dict)
+    #: False if one pass over a larger batch does not give the right results.
+    is_sound: bool = False
+    #: Whether every result has the batch on its first axis.
+    has_batched_results: bool = False
+
+    def observe(self, node: Node, inputs: list[Any]) -> list[Any]:
+        if node.op == "Reshape":
+            before, keeps_zeros = inputs[0].shape, node.attrs.get("allowzero", 0)
+            self.reshapes[node] = before, target_shape(before, inputs[1].tolist(), keeps_zeros)
+        return inputs
+
+    def guess(self, node: Node, inputs: list[Any]) -> list[Any]:
+        if node in self.reshapes and inputs[0].shape != self.reshapes[node][0]:
+            before, after = self.reshapes[node]
+            written = inputs[1].tolist()
+            follows = any(new not in (old, -1) for old, new in zip(after, written))
+            if not follows and after:  # a target that was computed from the shape needs no help
+                grown = next(at for at, size in enumerate(before) if size != inputs[0].shape[at])
+                place = _place_of_batch(math.prod(before[:grown]), after)
+                self.targets[node] = np.array([*after[:place], -1, *after[place + 1 :]])
+        return self.adapt(node, inputs)
+
+    def adapt(self, node: Node, inputs: list[Any]) -> list[Any]:
+        if node in self.targets:
+            return [inputs[0], self.targets[node]]
+        filled = _FILLED.get(node.op, ())
+        is_literal = [
+            at in filled and node.inputs[at] in self.literals for at in range(len(inputs))
+        ]
+        return [_shrunk(x) if may_shrink else x for x, may_shrink in zip(inputs, is_literal)]
+
+
+def _place_of_batch(outer: int, shape: Shape) -> int:
+    """The axis of `shape` that holds the batch, if `outer` elements' worth of axes precede it."""
+    for at in range(len(shape)):
+        if math.prod(shape[:at]) == outer and at < len(shape) - 1:
+            return at
+        if math.prod(shape[: at + 1]) > outer:  # it is merged with its neighbours
+            return at - 1 if at and math.prod(shape[:at]) == outer else at
+    return len(shape) - 1
+
+
+def _shrunk(block: np.ndarray) -> np.ndarray:
+    is_uniform = block.size > 1 and bool(np.all(block == block.flat[0]))
+    return block[(slice(1),) * block.ndim] if is_uniform else block
+
+
+def find_widening(
+    graph: Graph, held: Mapping[str, Any], types: Mapping[str, TensorType], batched: Sequence[str]
+) -> Widening:
+    """`types` are the inputs' at the exported batch size. `batched` names those that grow."""
+    generator = np.random.default_rng(0)
+    literals = {name for name, value in held.items() if isinstance(value, np.ndarray)}
+    literals.update(node.outputs[0] for node in graph.all_nodes() if node.op == "Constant")
+    widening, values = Widening(literals), plain_values(held)
+    for name, array in values.items():  # weights that start at zero would hide a wrong guess
+        if name not in literals and not array.any():
+            values[name] = generator.uniform(0.01, 0.1, array.shape).astype(array.dtype)
+    values.update((name, _sample(type_, generator)) for name, type_ in types.items())
+    parts = [{name: _sample(types[name], generator) for name in batched} for _ in range(_PARTS)]
+    whole = {name: np.concatenate([part[name] for part in parts]) for name in batched}
+
+    def run(batch: Mapping[str, np.ndarray], adapt: Any) -> list[np.ndarray]:
+        with computing():
+            return Evaluation({**values, **batch}, lambda: False, adapt=adapt).run(graph)
+
+    try:
+        one_by_one = list(zip(*(run(part, widening.observe) for part in parts)))
+        size = types[batched[0]].shape[:1]
+        widening.has_batched_results = all(each[0].shape[:1] == size for each in one_by_one)
+        verdicts = list(map(_agrees, run(whole, widening.guess), one_by_one))
+    except MirrorgradError:
+        return widening
+    widening.is_sound = True in verdicts and False not in verdicts
+    return widening
+
+
+def _sample(type_: TensorType, generator: np.random.Generator) -> np.ndarray:
+    """Numbers that suit most models: positive floats, and indices or masks of 0 and 1."""
+    if type_.dtype.kind == "f":
+        return generator.uniform(0.05, 1, type_.shape).astype(type_.dtype)
+    return generator.integers(256 if type_.dtype == np.uint8 else 2, size=type_.shape).astype(
+        type_.dtype
+    )
+
+
+def _agrees(whole: np.ndarray, parts: Sequence[np.ndarray]) -> bool | None:
+    """Whether `whole` is the parts side by side. None if they are too alike to tell."""
+    if len({part.shape for part in parts}) > 1 or whole.ndim != parts[0].ndim:
+        return False
+    grown = [at for at, size in enumerate(whole.shape) if size != parts[0].shape[at]]
+    expected = np.concatenate(parts, grown[0]) if grown else parts[0]
+    spread = np.ptp(np.stack(parts).astype(float), axis=0).max(initial=0)
+    if expected.shape != whole.shape or (not grown and spread):
+        return False
+    error = np.abs(whole.astype(float) - expected).max(initial=0)
+    rounding = 1e-6 * np.abs(expected.astype(float)).max(initial=0)
+    if not error <= _TOLERANCE * spread + rounding:
+        return False
+    return True if spread > 100 * rounding else None
