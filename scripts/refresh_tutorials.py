@@ -30,8 +30,8 @@ BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 WIDGET = "application/vnd.jupyter.widget-view+json"
 #: Its timings change with every run.
 PROGRESS_BAR = re.compile(r"(?:^|\r)(?:fit|compiling): [^\r\n]*\n?|\r *(?=\r)|\r", re.MULTILINE)
-SVG_IMAGE = re.compile(r'<img src="data:image/svg\+xml;base64,[^>]*>')
-TAG = re.compile(r"<[^>]*>")
+SVG_IMAGE = re.compile(r'<img [^>]*\bsrc="data:image/svg\+xml;base64,[^>]*>')
+MARKUP = re.compile(r"<style>.*?</style>|<[^>]*>", re.DOTALL)
 #: Pixels of a stored picture for each pixel of the page, so that it stays sharp on a projector.
 SCALE = 1.5
 COLOURS = 128
@@ -80,7 +80,7 @@ def stored_form(output: NotebookNode, paint: Painter) -> Iterator[NotebookNode]:
         return
     data.pop("image/svg+xml", None)
     data["text/html"] = SVG_IMAGE.sub("", data["text/html"])
-    has_text = bool(TAG.sub("", data["text/html"]).strip())
+    has_text = bool(MARKUP.sub("", data["text/html"]).strip())
     if has_text:
         yield output
     for image in images:

@@ -1,6 +1,5 @@
 """The tutorials run, bear running twice, and can be read with no kernel."""
 
-import base64
 import copy
 import io
 import re
@@ -9,10 +8,12 @@ from pathlib import Path
 
 import matplotlib.font_manager  # noqa: F401  (a kernel that had to list the fonts would say so)
 import nbformat
+import numpy as np
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook, new_output
 from PIL import Image
 
+import mirrorgrad as mg
 from peers import require
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -141,13 +142,20 @@ def test_nbconvert_shows_the_still_pictures():
     assert page.count("data:image/png;base64,") == expected
 
 
-def test_a_report_is_stored_as_its_text_and_then_its_picture():
+def stored_form_of(shown):
     white = io.BytesIO()
     Image.new("RGB", (300, 30), "white").save(white, "PNG")
-    page = '<b>1 error</b><img src="data:image/svg+xml;base64,AA==" alt="Forward">'
-    report = new_output("display_data", {"text/html": page, "text/plain": "1 error"})
+    output = new_output("display_data", {"text/html": shown._repr_html_(), "text/plain": "words"})
+    return list(SCRIPT["stored_form"](output, lambda image: white.getvalue()))
 
-    text, picture = SCRIPT["stored_form"](report, lambda image: white.getvalue())
-    assert text.data == {"text/html": "<b>1 error</b>", "text/plain": "1 error"}
-    assert picture.data["text/plain"] == "Forward"
-    assert Image.open(io.BytesIO(base64.b64decode(picture.data["image/png"]))).size == (300, 30)
+
+def test_a_picture_is_stored_as_one_png_at_its_own_width():
+    (picture,) = stored_form_of(mg.draw(np.sin, 1.0))
+    assert set(picture.data) == {"image/png", "text/plain"}
+    assert picture.metadata["image/png"]["width"] == 300 / SCRIPT["SCALE"]
+
+
+def test_a_report_is_stored_as_its_text_and_then_its_picture():
+    text, picture = stored_form_of(mg.diagnose(lambda x: np.sqrt(x), 0.0))
+    assert "nonfinite" in text.data["text/html"] and "<img" not in text.data["text/html"]
+    assert "image/png" in picture.data
