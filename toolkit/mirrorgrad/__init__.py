@@ -13,6 +13,7 @@ from mirrorgrad.errors import MirrorgradError
 from mirrorgrad.interop.c import to_c
 from mirrorgrad.interop.onnx_in import from_onnx
 from mirrorgrad.interop.onnx_out import to_onnx
+from mirrorgrad.interop.pytorch import from_torch
 from mirrorgrad.interop.relax import from_relax
 from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.parser import parse
@@ -48,7 +49,7 @@ __all__ = [
     "Finding", "Function", "MirrorgradError", "Program", "Report", "Run", "TensorType", "Trainer",
     "checkpoint", "collapse_sum_like", "collapse_sum_to", "cond", "custom_vjp", "define_op",
     "diagnose", "draw", "erf", "exercise", "explain", "explore", "from_onnx", "from_relax",
-    "function", "gather_nd", "grad", "gradcheck", "hessian", "jacobian", "jit", "jvp",
+    "from_torch", "function", "gather_nd", "grad", "gradcheck", "hessian", "jacobian", "jit", "jvp",
     "load_weights", "logsumexp", "nn", "one_hot", "optim", "parse", "passes", "profile", "ref",
     "reshape_like", "rsqrt", "run", "save_weights", "scan", "scatter_add", "seed", "shape_of",
     "show_passes", "stop_gradient", "to_c", "to_onnx", "trace", "value_and_grad", "vjp",

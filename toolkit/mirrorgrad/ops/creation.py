@@ -1,19 +1,29 @@
-"""Arrays that are made from sizes alone. The compiler works them out once, ahead of the run."""
+"""Arrays that are made from sizes alone."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from mirrorgrad.ir.dims import Size
+from mirrorgrad.ir.recording import Array
 from mirrorgrad.ir.types import TensorType
 from mirrorgrad.ops.base import TensorOp
+from mirrorgrad.ops.lowering import Loop
 from mirrorgrad.ops.samples import Sample
+
+
+def _counting_loop(out: Array, first: int, count: int) -> int:
+    for i in range(count):
+        out[i] = first + i
+    return 0
+
 
 arange = TensorOp(
     "arange",
     lambda stop: TensorType((stop,), "int64"),
     lambda stop: np.arange(stop, dtype=np.int64),
     rules=[],
+    lowering=Loop(_counting_loop, lambda stop: (0, stop)),
     samples=[Sample(stop=3)],
     notation=lambda operands, types, stop: f"arange({stop})",
     always_recorded=True,
@@ -24,6 +34,7 @@ size_value = TensorOp(
     lambda of: TensorType((), "int64"),
     lambda of: np.int64(of),
     rules=[],
+    lowering=Loop(_counting_loop, lambda of: (of, 1)),
     samples=[Sample(of=3)],
     notation=lambda operands, types, of: (
         f"({of})" if isinstance(of, Size) and not of.text.isidentifier() else str(of)

@@ -12,6 +12,9 @@ from mirrorgrad.ir.program import Program, reachable, require_program
 from mirrorgrad.ir.rewriter import Rewriter
 from mirrorgrad.ops import control
 
+#: The ops that only call, once no gradient is to be taken.
+CALLS = (control.call, control.checkpoint, control.custom_call)
+
 
 def inline(program: Program) -> Program:
     """Open every call that is not recursive.

@@ -8,7 +8,7 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -33,40 +33,48 @@ class MissingFileError(FileAccessError, FileNotFoundError):
     """There is no such file or folder."""
 
 
-def _access_error(error: Exception, doing: str, fix: str) -> FileAccessError:
+def access_error(error: Exception, doing: str, fix: str) -> FileAccessError:
     kind = MissingFileError if isinstance(error, FileNotFoundError) else FileAccessError
     failure = kind(f"{doing}: {getattr(error, 'strerror', None) or error}", fix)
     failure.errno = getattr(error, "errno", None)
     return failure
 
 
-def write_tensors(
-    path: PathLike, tensors: Mapping[str, np.ndarray], metadata: dict[str, str]
-) -> None:
-    """Write beside the file, and only then take its place."""
-    from safetensors import SafetensorError
-    from safetensors.numpy import save_file
-
+@contextlib.contextmanager
+def replacing(path: PathLike, failure: type[Exception] = OSError) -> Iterator[Path]:
+    """A draft to write beside the file, which takes its place only if all goes well."""
     target = Path(os.path.realpath(os.path.expanduser(path)))
     draft = target.with_name(f".{target.name[:64]}.{secrets.token_hex(4)}.partial")
     try:
         draft.touch(exist_ok=False)
         mode = draft.stat().st_mode
-        save_file(
-            {name: np.require(a, requirements="C") for name, a in tensors.items()}, draft, metadata
-        )
+        yield draft
         with open(draft, "r+b") as written:
             os.fsync(written.fileno())
         shutil.copymode(target, draft) if target.is_file() else draft.chmod(mode)
         os.replace(draft, target)
-    except (OSError, SafetensorError) as error:
-        raise _access_error(
+    except FileAccessError:
+        raise
+    except (OSError, failure) as error:
+        raise access_error(
             error, f"{path} could not be saved",
             "check that its folder exists and has room; an earlier file there is untouched",
         ) from None  # fmt: skip
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def write_tensors(
+    path: PathLike, tensors: Mapping[str, np.ndarray], metadata: dict[str, str]
+) -> None:
+    from safetensors import SafetensorError
+    from safetensors.numpy import save_file
+
+    with replacing(path, SafetensorError) as draft:
+        save_file(
+            {name: np.require(a, requirements="C") for name, a in tensors.items()}, draft, metadata
+        )
 
 
 def altered(path: PathLike, how: str) -> BadFileError:
@@ -111,7 +119,7 @@ def read_tensors(path: PathLike) -> tuple[dict[str, np.ndarray], dict[str, str]]
     try:
         content = Path(path).expanduser().read_bytes()
     except OSError as error:
-        raise _access_error(error, f"{path} could not be read", "check the path") from None
+        raise access_error(error, f"{path} could not be read", "check the path") from None
     header = _header(path, content)
     try:
         return load(content), header.get("__metadata__") or {}

@@ -111,7 +111,7 @@ class StoredPrograms:
         return {n: self.engine.state[n] for n in training.model_state[len(training.params) :]}
 
 
-def _for_any_batch_size(make: Callable[[list[TensorType]], _T], batch: Contents) -> _T:
+def for_any_batch_size(make: Callable[[list[TensorType]], _T], batch: Contents) -> _T:
     """`make(types)` with a symbolic batch size if the user's code allows it, or else this one."""
     exact = [type_ for _, type_ in batch]
     size = exact[0].shape[:1]
@@ -124,6 +124,12 @@ def _for_any_batch_size(make: Callable[[list[TensorType]], _T], batch: Contents)
     except (MirrorgradError, TypeError, ValueError, AssertionError):
         pass  # if it is a real mistake, it shows again below, with plain numbers in its message
     return make(exact)
+
+
+def contents_for(model: Module, batch: Batch) -> Contents:
+    """The types that a batch is converted to: float data takes the parameters' dtype."""
+    dtypes = {parameter.dtype for parameter in model.parameters()}
+    return batch.contents(np.result_type(*dtypes) if dtypes else None)
 
 
 class TracedPrograms(StoredPrograms):
@@ -146,8 +152,7 @@ class TracedPrograms(StoredPrograms):
         self._last_batch: Contents | None = None
 
     def contents(self, batch: Batch) -> Contents:
-        dtypes = {parameter.dtype for parameter in self.model.parameters()}
-        return batch.contents(np.result_type(*dtypes) if dtypes else None)
+        return contents_for(self.model, batch)
 
     def catch_up(self) -> bool:
         # A whole model in eval() still trains in its training form. A layer alone in it does not.
@@ -172,7 +177,7 @@ class TracedPrograms(StoredPrograms):
         known = next((each for each in self.trainings if _fits(each.batch_types, batch)), None)
         if known is not None:
             return known
-        training, backbone = _for_any_batch_size(lambda types: self._set_up(types, batch), batch)
+        training, backbone = for_any_batch_size(lambda types: self._set_up(types, batch), batch)
         # If the trace has come out as before, the step that was compiled for it still serves.
         earlier = self.engine.history.trainings[-4:]
         training = next((each for each in earlier if each.is_like(training)), training)
@@ -187,7 +192,7 @@ class TracedPrograms(StoredPrograms):
             if _fits(backbone.program["backbone"].signature.params[: len(inputs)], inputs):
                 break
         else:
-            backbone = _for_any_batch_size(lambda types: self._trace(types, training=False), inputs)
+            backbone = for_any_batch_size(lambda types: self._trace(types, training=False), inputs)
             self._predictors.append(backbone)
             self._settings_seen = EDITS.settings
         held = [*backbone.params.values(), *backbone.states.values()]

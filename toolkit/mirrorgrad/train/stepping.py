@@ -107,18 +107,25 @@ class Training:
             self._step_programs[with_norms] = self._build_step(with_norms)
         return self._step_programs[with_norms]
 
-    def _build_step(self, with_norms: bool) -> Program:
+    def record_step(
+        self, batch: Sequence[Array], state: Mapping[str, Array]
+    ) -> tuple[Array, Sequence[Array], list[Array]]:
+        """One step in the current trace: the loss, the gradients and the next state."""
         program, count = self.program, len(self.params)
-        library, adjoint = Library(program.values()), program["backbone_loss_adjoint"]
+        loss, *rest = replay(program["backbone_loss_adjoint"], self.loss_arguments(batch, state))
+        states, gradients = rest[:-count], rest[-count:]
+        params = [state[name] for name in self.params]
+        slots = [state[name] for name in self.first_optimizer_state]
+        new = replay(program["optimizer"], [*params, *gradients, *slots])
+        return loss, gradients, [*new[:count], *states, *new[count:]]
+
+    def _build_step(self, with_norms: bool) -> Program:
+        library = Library(self.program.values())
         with pass_trace(library) as trace, scoped("statistics"):
             batch = [trace.param(type_) for type_ in self.batch_types]
             state = {name: trace.param(type_, name) for name, type_ in self.contents}
-            loss, *rest = replay(adjoint, self.loss_arguments(batch, state))
-            states, gradients = rest[:-count], rest[-count:]
-            params = [state[name] for name in self.params]
-            slots = [state[name] for name in self.first_optimizer_state]
-            new = replay(program["optimizer"], [*params, *gradients, *slots])
-            updates = [after - before for before, after in zip(params, new)]
+            loss, gradients, new = self.record_step(batch, state)
+            updates = [after - state[name] for name, after in zip(self.params, new)]
             measured = [*gradients, *updates] if with_norms else []
             # In float64, where the square of no finite float32 overflows or vanishes.
             squares = [np.sum(np.square(cast(x, "float64"))) for x in measured]
@@ -126,7 +133,7 @@ class Training:
         step = trace.builder.finish(
             library.reserve("train_step"),
             [value.value for value in (*batch, *state.values())],
-            [value.value for value in (statistics, *new[:count], *states, *new[count:])],
+            [value.value for value in (statistics, *new)],
         )
         return library.program(step)
 

@@ -6,21 +6,26 @@ import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
+
 from mirrorgrad.ir.types import bind_sizes
-from mirrorgrad.runtime.compiler.kernels import Buffer, Launch
-from mirrorgrad.runtime.compiler.schedule import Repeat, launches_in
+from mirrorgrad.runtime.compiler.kernels import Buffer
+from mirrorgrad.runtime.compiler.schedule import Step, launches_in
 from mirrorgrad.runtime.frames import Sizes
 from mirrorgrad.runtime.memory import CACHE_LINE, aligned
 
 
-def plan_memory(steps: Sequence[Launch | Repeat], sizes: Sizes) -> tuple[dict[Buffer, int], int]:
-    """Each temporary's offset in bytes, and the size of the arena."""
+def plan_memory(
+    steps: Sequence[Step], sizes: Sizes, only: np.dtype | None = None
+) -> tuple[dict[Buffer, int], int]:
+    """Each temporary's offset in bytes, and the size of the arena. `only` plans for one dtype."""
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
     for time, step in enumerate(steps):  # all that a scan touches lasts for the whole scan
         for launch in launches_in([step]):
             for buffer, _ in launch.arrays:
-                if buffer.slot is None and buffer.constant is None:
+                is_temporary = buffer.slot is None and buffer.constant is None
+                if is_temporary and (only is None or buffer.dtype == only):
                     first.setdefault(buffer, time)
                     last[buffer] = time
     ending = defaultdict(list)

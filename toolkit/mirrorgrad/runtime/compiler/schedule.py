@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -33,12 +33,18 @@ from mirrorgrad.runtime.compiler.kernels import Buffer, Launch, Placed, Work, wr
 from mirrorgrad.runtime.compiler.loops import LoopNest
 from mirrorgrad.runtime.compiler.products import batch_axes, gathered, product_launch
 
-#: Within a scan, offsets depend on the step, and on which half of each carry is being read.
-STEP, PARITY = Size.named("#step"), Size.named("#parity")
+
+def scan_counters(depth: int) -> tuple[Size, Size]:
+    """Within a scan, offsets depend on the step, and on which half of each carry is being read."""
+    return Size.named(f"#step{depth}"), Size.named(f"#parity{depth}")
+
+
+#: A Launch, or something that has `steps` of its own, as a Repeat does.
+Step: TypeAlias = Any
 
 
 class Repeat(NamedTuple):
-    launches: Sequence[Launch]
+    steps: Sequence[Step]
     length: Dim
 
 
@@ -89,8 +95,10 @@ class Scheduler:
         given: Mapping[Value, Placed],
         wanted: Sequence[tuple[Value, Placed]],
         find: Callable[[str], Function],
+        depth: int = 0,
     ) -> None:
-        self.steps: list[Launch | Repeat] = []
+        self.steps: list[Step] = []
+        self._depth = depth
         self._function, self._find, self._placed = function, find, dict(given)
         self._lowerings = {node.id: lowering_of(function, node) for node in nodes}
         self._destinations: dict[Value, Placed] = {}
@@ -179,7 +187,7 @@ class Scheduler:
         elif isinstance(lowering, Loop):
             self._written(node, lowering)
         else:
-            self._scan(node)
+            self._control(node)
 
     def _fused(self, group: Group) -> None:
         assert group.shape is not None
@@ -274,13 +282,25 @@ class Scheduler:
         work = Work(count, 2 * count * node.types[0].dtype.itemsize, 16 * count)
         self.steps.append(Launch(source, arrays, sizes, work, nodes=[node]))
 
-    def _scan(self, node: Node) -> None:
-        attrs, body = node.attrs, self._find(node.attrs["body"])
+    @staticmethod
+    def computed_nodes(function: Function) -> list[Node]:
+        """Those that get launches. The rest are arguments, or are worked out ahead."""
+        fixed = fixed_nodes(function)
+        return [node for node in function.nodes if node.op is not PARAM and node.id not in fixed]
+
+    def _callee(self, name: str, given: Sequence[Placed], wanted: Sequence[Placed]) -> list[Step]:
+        body = self._find(name)
+        return type(self)(
+            body, self.computed_nodes(body), dict(zip(body.params, given)),
+            list(zip(body.results, wanted)), self._find, self._depth + 1,
+        ).steps  # fmt: skip
+
+    def _control(self, node: Node) -> None:
+        """A scan. Branches and while loops are left to the frame driver."""
+        attrs, (count, parity) = node.attrs, scan_counters(self._depth)
         carries, end, length = attrs["carries"], attrs["carries"] + attrs["rows"], attrs["length"]
-        args, step = (
-            [self._place(arg) for arg in node.args],
-            length - 1 - STEP if attrs["reverse"] else STEP,
-        )
+        args = [self._place(arg) for arg in node.args]
+        step = length - 1 - count if attrs["reverse"] else count
 
         def row(stack: Placed, at: Dim) -> Placed:
             shape, strides, offset = stack.layout
@@ -292,23 +312,18 @@ class Scheduler:
             self._copy(first, row(pair, 0), [node])
             self._placed[result] = row(pair, length % 2)
         given = [
-            *(row(p, PARITY) for p in pairs),
+            *(row(p, parity) for p in pairs),
             *(row(x, step) for x in args[carries:end]),
             *args[end:],
         ]
         stacks = [self._result(node, at) for at in range(carries, len(node.types))]
         wanted = [
-            *(row(pair, 1 - PARITY) for pair in pairs),
+            *(row(pair, 1 - parity) for pair in pairs),
             *(row(stack, step) for stack in stacks),
         ]
-        fixed = fixed_nodes(body)
-        nodes = [each for each in body.nodes if each.op is not PARAM and each.id not in fixed]
-        inner = Scheduler(
-            body, nodes, dict(zip(body.params, given)), list(zip(body.results, wanted)), self._find
-        )
-        self.steps.append(Repeat(list(launches_in(inner.steps)), length))
+        self.steps.append(Repeat(self._callee(attrs["body"], given, wanted), length))
 
 
-def launches_in(steps: Iterable[Launch | Repeat]) -> Iterable[Launch]:
+def launches_in(steps: Iterable[Step]) -> Iterable[Launch]:
     for step in steps:
-        yield from step.launches if isinstance(step, Repeat) else [step]
+        yield from [step] if isinstance(step, Launch) else launches_in(step.steps)

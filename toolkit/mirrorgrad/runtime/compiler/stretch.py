@@ -26,13 +26,12 @@ from mirrorgrad.runtime.compiler.kernels import Buffer, Launch, Placed, Work
 from mirrorgrad.runtime.compiler.memory_plan import plan_memory
 from mirrorgrad.runtime.compiler.products import Product
 from mirrorgrad.runtime.compiler.schedule import (
-    PARITY,
-    STEP,
     Fixed,
     Repeat,
     Scheduler,
     launches_in,
     new_array,
+    scan_counters,
 )
 from mirrorgrad.runtime.executors import Choices
 from mirrorgrad.runtime.frames import Sizes, node_step, with_sizes
@@ -100,7 +99,7 @@ class BoundStretch:
                 self._add(step, 1)
             elif length := bind_sizes(step.length, sizes):
                 with self.table.repeating(length):
-                    for launch in step.launches:
+                    for launch in step.steps:
                         self._add(launch, length)
         self._run = self.table.runner()
         types = (*self._arg_types, *self._result_types)
@@ -141,7 +140,7 @@ class BoundStretch:
         buffer, offset = array.buffer, array.layout.offset
 
         def bytes_in(step: int, parity: int) -> int:
-            counters = {STEP.text: step, PARITY.text: parity}
+            counters = dict(zip(map(str, scan_counters(0)), (step, parity)))
             return bind_sizes(offset, {**self._sizes, **counters}) * buffer.dtype.itemsize
 
         first = bytes_in(0, 0)

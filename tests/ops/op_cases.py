@@ -1,0 +1,89 @@
+"""Each built-in op with each of its samples, as arrays and as programs."""
+
+import functools
+import zlib
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import mirrorgrad as mg
+from mirrorgrad.ir.types import bind_sizes
+from mirrorgrad.ops import BUILT_IN
+from mirrorgrad.ops.base import TensorOp
+from mirrorgrad.ops.samples import Sample
+from ops.op_checks import is_float, noise_like, over_floats, verified
+
+N = 4
+AWKWARD = [0.0, 0.0, 1.0, 1.0, -1.0, 2.0, -0.5, np.nan, np.inf, -np.inf]
+
+
+class Case(NamedTuple):
+    op: TensorOp
+    sample: Sample
+
+    def rng(self):
+        return np.random.default_rng(zlib.crc32(self.op.name.encode()))
+
+    def operands(self, dtype, n=N):
+        rng, arrays = self.rng(), []
+        for draw in self.sample.operands:
+            shape = [n if size == "n" else size for size in draw.shape]
+            pick = rng.integers if draw.dtype else rng.uniform
+            arrays.append(np.asarray(pick(draw.low, draw.high, shape), draw.dtype or dtype))
+        return arrays
+
+    def attrs(self, n=N):
+        """With `n=None` the sizes stay symbolic."""
+        attrs = self.sample.attrs
+        return attrs if n is None else {key: bind_sizes(attrs[key], {"n": n}) for key in attrs}
+
+    def function(self, n=N):
+        return lambda *operands: self.op(*operands, **self.attrs(n))
+
+    def value(self, operands, n=N):
+        return np.asarray(self.function(n)(*operands))
+
+    @property
+    def differentiable(self):
+        operands = self.operands("float64")
+        return any(map(is_float, operands)) and is_float(self.value(operands))
+
+    def with_gradients(self, n=N):
+        """`f(upstream, operands)` gives the value, and the gradient of each float operand."""
+        differentiable = self.differentiable
+
+        def f(upstream, operands):
+            if not differentiable:
+                return self.function(n)(*operands)
+            restricted, floats = over_floats(self.function(n), operands)
+            value, pullback = mg.vjp(restricted, *floats)
+            return value, pullback(upstream)
+
+        return f
+
+    def arguments(self, dtype, n=N):
+        operands = self.operands(dtype, n)
+        return *noise_like([self.value(operands, n)], self.rng()), operands
+
+
+CASES = {
+    f"{name}-{at}": Case(op, sample)
+    for name, op in BUILT_IN.items()
+    for at, sample in enumerate(op.samples)
+}
+
+
+def cases(holds=lambda case: True):
+    chosen = {name: case for name, case in CASES.items() if holds(case)}
+    return pytest.mark.parametrize("case", chosen.values(), ids=chosen)
+
+
+both_floats = pytest.mark.parametrize("dtype", ["float32", "float64"])
+
+
+@functools.cache
+def symbolic_program(case, dtype):
+    types = [mg.TensorType(draw.shape, draw.dtype or dtype) for draw in case.sample.operands]
+    upstream = case.op.infer(*types, **case.attrs(None))
+    return verified(case.with_gradients(None), upstream, types)

@@ -1,0 +1,189 @@
+"""An exported function as an ONNX model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import onnx
+from onnx import helper, numpy_helper
+
+from mirrorgrad.errors import LimitError
+from mirrorgrad.interop.export.entries import Entry
+from mirrorgrad.interop.export.tensors_only import place_of
+from mirrorgrad.interop.onnx_out.definitions import defined
+from mirrorgrad.interop.onnx_out.elementwise import COVERED, FLOAT32_ONLY, elementwise
+from mirrorgrad.interop.onnx_out.graph import Graph, Tensor, value_info
+from mirrorgrad.interop.onnx_out.operators import OPERATORS, fits_whole
+from mirrorgrad.interop.unsupported import unsupported_ops
+from mirrorgrad.ir.function import Function
+from mirrorgrad.ir.graph import Node
+from mirrorgrad.ir.op import CONST, PARAM
+from mirrorgrad.ir.recording import Array
+from mirrorgrad.ir.types import TensorType
+from mirrorgrad.ops import BUILT_IN, control
+from mirrorgrad.ops.base import TensorOp
+from mirrorgrad.passes.emit import row_type
+from mirrorgrad.runtime.compiler.prepare import Prepared
+
+_OPSET, _IR_VERSION = 18, 8
+_LARGEST_FILE = 2**31 - 2**24  # protobuf's limit, less room for the nodes
+
+
+def _opened(op: TensorOp, operands: Sequence[Array], attrs: Mapping[str, Any]) -> Array | None:
+    is_whole = fits_whole(op.name, [operand.type for operand in operands], attrs)
+    return None if is_whole else defined(op, operands, attrs)
+
+
+def _what_is_missing(node: Node) -> str | None:
+    name, dtype = node.op.name, node.types[0].dtype
+    if name not in BUILT_IN:
+        return f"{name}, which runs only in Python"
+    is_fractional = name in ("power", "reciprocal")
+    if (name in FLOAT32_ONLY and dtype != "float32") or (is_fractional and dtype.kind != "f"):
+        return f"{name} of {dtype}"
+    assert name in COVERED or name in OPERATORS, f"{name} needs a definition for ONNX"
+    return None
+
+
+class _Writer:
+    def __init__(self, graph: Graph, find: Callable[[str], Function]) -> None:
+        self._g, self._find = graph, find
+        self.missing: list[tuple[str, str]] = []
+
+    def call(self, name: str, args: Sequence[Tensor]) -> list[Tensor]:
+        function = self._find(name)
+        tensors = dict(zip(function.params, args))
+        for node in function.nodes:
+            if node.op is not PARAM:
+                self._g.scope = node.origin.scope
+                names = self._node(node, [tensors[arg] for arg in node.args])
+                tensors.update(zip(node.results, map(Tensor, names, node.types)))
+        return [tensors[result] for result in function.results]
+
+    def _node(self, node: Node, args: Sequence[Tensor]) -> list[str]:
+        g, name = self._g, node.op.name
+        if node.op is CONST:
+            return [g.constant(node.attrs["value"])]
+        if not isinstance(node.op, TensorOp):
+            outputs = [g.fresh(name) for _ in node.types]
+            write = {"cond": self._if, "scan": self._scan, "while_loop": self._loop}[name]
+            write(node, args, outputs)
+            return outputs
+        if what := _what_is_missing(node):
+            self.missing.append((what, place_of(node)))
+            return [g.fresh(name)]
+        if name in COVERED:
+            return [elementwise(g, name, args, node.types[0])]
+        return [OPERATORS[name](g, node.types[0], *args, **node.attrs)]
+
+    def _body(
+        self, types: Sequence[TensorType], results: Callable[..., Sequence[Tensor]]
+    ) -> onnx.GraphProto:
+        """It may use the values around it by name, but must make its own outputs."""
+        g, nodes = self._g, list[onnx.NodeProto]()
+        inputs = [Tensor(g.fresh("input"), type_) for type_ in types]
+        with g.adding_to(nodes):
+            outputs = [x._replace(name=g("Identity", x.name)) for x in results(*inputs)]
+        return helper.make_graph(
+            nodes, g.fresh("body"), list(map(value_info, inputs)), list(map(value_info, outputs))
+        )
+
+    def _if(self, node: Node, args: Sequence[Tensor], outputs: Sequence[str]) -> None:
+        first, second = (
+            self._body([], lambda name=name: self.call(name, args[1:])) for name in node.callees
+        )
+        self._g.node("If", [args[0].name], outputs, then_branch=first, else_branch=second)
+
+    def _scan(self, node: Node, args: Sequence[Tensor], outputs: Sequence[str]) -> None:
+        g, attrs = self._g, node.attrs
+        carries, end = attrs["carries"], attrs["carries"] + attrs["rows"]
+        # ONNX takes the length from what is scanned, so there must be something.
+        counter = TensorType((attrs["length"],), "int64")
+        stacks = args[carries:end] or [
+            Tensor(OPERATORS["arange"](g, counter, attrs["length"]), counter)
+        ]
+        body = self._body(
+            [*(x.type for x in args[:carries]), *(row_type(x.type) for x in stacks)],
+            lambda *inputs: self.call(attrs["body"], [*inputs[:end], *args[end:]]),
+        )
+        counts = {"input": len(stacks), "output": len(outputs) - carries}
+        directions = {
+            f"scan_{side}_directions": [1] * count
+            for side, count in counts.items()
+            if count and attrs["reverse"]
+        }
+        inputs = [x.name for x in (*args[:carries], *stacks)]
+        g.node("Scan", inputs, outputs, body=body, num_scan_inputs=len(stacks), **directions)
+
+    def _loop(self, node: Node, args: Sequence[Tensor], outputs: Sequence[str]) -> None:
+        fixed = args[len(outputs) :]
+
+        def step(count: Tensor, going: Tensor, *carry: Tensor) -> list[Tensor]:
+            following = self.call(node.attrs["body"], [*carry, *fixed])
+            return [*self.call(node.attrs["test"], [*following, *fixed]), *following]
+
+        (starts,) = self.call(node.attrs["test"], args)
+        body = self._body([TensorType((), "int64"), control.TRUTH, *node.types], step)
+        carry = [x.name for x in args[: len(outputs)]]
+        self._g.node("Loop", ["", starts.name, *carry], outputs, body=body)
+
+
+def _state_names(entry: Entry) -> list[str]:
+    """Their own, unless a name or its `_new` is taken, as by a parameter called `y`."""
+    taken, names = {"", *entry.data, *entry.outputs}, []
+    for name in entry.state:
+        while not taken.isdisjoint([name, f"{name}_new"]):
+            name += "_"
+        taken.update([name, f"{name}_new"])
+        names.append(name)
+    return names
+
+
+def serialized(entry: Entry, trains: bool) -> bytes:
+    if (size := sum(array.nbytes for array in entry.state.values())) > _LARGEST_FILE:
+        raise LimitError(
+            f"the state takes {size / 2**30:.1f} GiB, but an ONNX file holds less than 2",
+            "use float32, an optimizer with less state, or a smaller model",
+        )
+    program, names = entry.program, _state_names(entry)
+    entry.sizes  # noqa: B018 - it checks the examples against the program
+    params = list(map(Tensor, [*entry.data, *names], program[program.entry].signature.params))
+    data, state = params[: len(entry.data)], params[len(entry.data) :]
+    output_names = [*entry.outputs, *(f"{name}_new" for name in names if trains)]
+    g = Graph(data, [*entry.data, *names, *output_names])
+    initializers = []
+    for at, (own_name, array) in enumerate(entry.state.items()):
+        if trains or own_name in entry.params:
+            initializers.append(numpy_helper.from_array(array, names[at]))
+        else:  # whoever reads the file would take an initializer for something to train
+            state[at] = state[at]._replace(name=g.constant(array))
+
+    writer = _Writer(g, Prepared(program, program.entry, _opened).lowered)
+    results = writer.call(program.entry, [*data, *state])
+    if writer.missing:
+        raise unsupported_ops(
+            "these ops cannot be exported to ONNX", writer.missing,
+            "ONNX Runtime has them for float32, so use model.float() or .astype(np.float32); "
+            "write your own op in NumPy that can be traced, and give it no result_type",
+        )  # fmt: skip
+    for name, result in zip(output_names, results):
+        g.node("Identity", [result.name], [name])
+    outputs = [result._replace(name=name) for name, result in zip(output_names, results)]
+    used = _inputs_of(g.nodes)
+    graph = helper.make_graph(
+        [node for node in g.nodes if node.op_type != "Constant" or node.output[0] in used],
+        "train_step" if trains else "predict",
+        list(map(value_info, params if trains else data)), list(map(value_info, outputs)),
+        [tensor for tensor in initializers if trains or tensor.name in used],
+    )  # fmt: skip
+    model = helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION,
+        producer_name="mirrorgrad",
+    )  # fmt: skip
+    return model.SerializeToString()
+
+
+def _inputs_of(nodes: Sequence[onnx.NodeProto]) -> set[str]:
+    inner = [_inputs_of(a.g.node) for node in nodes for a in node.attribute if a.HasField("g")]
+    return {name for node in nodes for name in node.input}.union(*inner)
