@@ -9,7 +9,8 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 _LIBRARIES = frozenset(
-    {"mirrorgrad", "mirrorgrad_render", "mirrorgrad_widgets", "numpy", "contextlib", "functools"}
+    {"mirrorgrad", "mirrorgrad_render", "mirrorgrad_widgets"}
+    | {"numpy", "torch", "contextlib", "functools"}
 )
 
 
@@ -24,8 +25,13 @@ class Origin(NamedTuple):
 
     @property
     def place(self) -> str:
-        """`model.py, line 3`, or `Cell In[2], line 3` in a notebook."""
-        return f"{_cell_label(self.file) or self.file}, line {self.line}"
+        """`model.py, line 3`, `Cell In[2], line 3` in a notebook, or `model.onnx, node 3`."""
+        return f"{_cell_label(self.file) or self.file}, {self.unit} {self.line}"
+
+    @property
+    def unit(self) -> str:
+        """What `line` counts."""
+        return "node" if self.file.endswith(".onnx") else "line"
 
 
 NOWHERE = Origin()
@@ -47,7 +53,7 @@ def is_library(frame: FrameType) -> bool:
 
 
 def user_frame(start: FrameType | None = None) -> FrameType | None:
-    """The innermost frame that belongs neither to Mirrorgrad nor to NumPy."""
+    """The innermost frame that does not belong to Mirrorgrad, NumPy or PyTorch."""
     frame: FrameType | None = start or sys._getframe(1)
     while frame is not None and is_library(frame):
         frame = frame.f_back

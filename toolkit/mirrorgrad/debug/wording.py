@@ -39,8 +39,8 @@ def listed(words: Iterable[str | None], most: int = 4) -> str:
 
 
 def at_line(entry: Entry) -> str:
-    line = entry.node.origin.line
-    return f"{entry.op} (line {line})" if line else entry.op
+    origin = entry.node.origin
+    return f"{entry.op} ({origin.unit} {origin.line})" if origin.line else entry.op
 
 
 def surroundings(entry: Entry) -> str:
