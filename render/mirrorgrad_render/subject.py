@@ -16,6 +16,7 @@ from mirrorgrad.ir.library import Library
 from mirrorgrad.ir.program import Program
 from mirrorgrad.ir.tree import LEAF
 from mirrorgrad.ir.types import TensorType, is_float
+from mirrorgrad.nn.foreign import native_call
 from mirrorgrad.nn.module import Module, Parameter
 from mirrorgrad.passes.dead_code import dead_code
 from mirrorgrad.passes.emit import pass_trace
@@ -68,6 +69,7 @@ def subject_of(
     thing: Any, args: Sequence[Any] = (), entry: str | None = None, adjoint: bool = True
 ) -> Subject:
     """The subject for a function, Program, Module, Trainer or step of a run."""
+    thing, args = native_call(thing, args)
     if isinstance(thing, Function):
         return _of_program(_alone(thing), args, entry, adjoint)
     if isinstance(thing, Program):

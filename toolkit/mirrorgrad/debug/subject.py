@@ -13,6 +13,7 @@ from mirrorgrad.ir.program import Program
 from mirrorgrad.ir.recording import unwrap
 from mirrorgrad.ir.tree import LEAF, flatten, map_leaves
 from mirrorgrad.ir.types import as_array, is_float
+from mirrorgrad.nn.foreign import native_call
 from mirrorgrad.nn.module import Module, Parameter
 from mirrorgrad.passes.gradient import not_a_float
 from mirrorgrad.runtime.arguments import bind_arguments
@@ -52,6 +53,7 @@ class Subject(NamedTuple):
 
 
 def subject_of(f: Callable[..., Any] | Program, args: Sequence[Any], argnums: Argnums) -> Subject:
+    f, args = native_call(f, args)
     chosen = _positions(argnums, len(args))
     if isinstance(f, Program):
         subject = _of_program(f, args, chosen)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -11,6 +12,7 @@ import numpy as np
 
 from mirrorgrad.errors import DTypeError, ShapeError
 from mirrorgrad.ir.dims import Dim, Shape, Size, as_shape, is_symbolic
+from mirrorgrad.ir.recording import ACTIVE
 
 #: The supported dtypes, and their names in the text form. The small integers are there for data.
 DTYPE_NAMES: dict[np.dtype, str] = {
@@ -35,8 +37,46 @@ def as_dtype(dtype: Any) -> np.dtype:
     return found
 
 
+def is_torch(value: Any) -> bool:
+    """Whether its class is, or derives from, one of PyTorch's."""
+    return any(kind.__module__.partition(".")[0] == "torch" for kind in type(value).__mro__)
+
+
+def is_torch_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def _numbers_of(tensor: Any) -> np.ndarray:
+    """Half precision widens, which loses nothing."""
+    is_trained = tensor.grad_fn is not None or (
+        tensor.requires_grad and isinstance(tensor, sys.modules["torch"].nn.Parameter)
+    )
+    if is_trained and ACTIVE.get():
+        raise DTypeError(
+            "a PyTorch parameter, or a tensor computed from one, would be a constant here, and "
+            "its gradient would be lost",
+            "convert its module with model = mg.from_torch(module, x) and use model's parameters; "
+            "or write .detach(), if a constant is meant",
+        )
+    if tensor.is_floating_point() and tensor.element_size() < 4:
+        tensor = tensor.float()
+    try:
+        return tensor.numpy(force=True)
+    except (TypeError, RuntimeError) as error:
+        raise DTypeError(
+            f"this tensor does not form an array: {error}", "pass a dense tensor that holds data"
+        ) from None
+
+
+def untensored(value: Any) -> Any:
+    """A PyTorch tensor as an array. Anything else as it is."""
+    return _numbers_of(value) if is_torch_tensor(value) else value
+
+
 def as_array(value: Any) -> np.ndarray:
     """The user's value as a plain array of a supported dtype."""
+    if type(value) is not np.ndarray:
+        value = untensored(value)
     if isinstance(value, np.ndarray) and type(value).__name__ in ("MaskedArray", "matrix"):
         raise DTypeError(
             f"a {type(value).__name__} computes differently from a plain array",

@@ -13,7 +13,7 @@ import numpy as np
 from mirrorgrad.errors import ArgumentError, DTypeError, StructureError, UnsupportedError
 from mirrorgrad.ir.recording import Array, unwrap
 from mirrorgrad.ir.tree import flatten
-from mirrorgrad.ir.types import as_array
+from mirrorgrad.ir.types import as_array, is_torch
 from mirrorgrad.origin import NOWHERE, origin_of, user_frame
 from mirrorgrad.trace.edits import EDITS, Watched, watch
 from mirrorgrad.trace.recorder import active_trace, array_or_traced, current_scope, scoped
@@ -49,7 +49,7 @@ class Parameter(Variable):
     """
 
     def __init__(self, data: Any, requires_grad: bool = True) -> None:
-        array = as_array(_untensored(data))
+        array = as_array(unwrap(data))
         if not hasattr(data, "dtype"):
             array = array.astype(np.float32)
         if array.dtype.kind != "f":
@@ -95,7 +95,7 @@ class Buffer(Variable):
     """
 
     def __init__(self, data: Any, *, persistent: bool = True) -> None:
-        array = as_array(_untensored(data))
+        array = as_array(unwrap(data))
         is_plain = array.dtype.kind == "f" and not hasattr(data, "dtype")
         super().__init__(array.astype(np.float32) if is_plain else array)
         self.persistent = persistent
@@ -169,10 +169,11 @@ class Module(Watched):
         }
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if _is_torch(value) and (callable(value) or getattr(value, "requires_grad", False)):
+        if is_torch(value) and (callable(value) or getattr(value, "requires_grad", False)):
             raise DTypeError(
                 f"this {type(value).__name__} is PyTorch's",
-                "take layers and Parameter from mirrorgrad.nn, not from torch.nn",
+                "take layers and Parameter from mirrorgrad.nn, not from torch.nn; or convert a "
+                "PyTorch module with mg.from_torch",
             )
         held = vars(self).get(name)
         if isinstance(held, Variable) and not isinstance(value, Variable | Module | None):
@@ -285,7 +286,7 @@ class Module(Watched):
                 f"{unknown}",
                 "build the model as it was when saved, or pass strict=False to take what fits",
             )
-        arrays = {name: array_or_traced(_untensored(state[name])) for name in own if name in state}
+        arrays = {name: array_or_traced(state[name]) for name in own if name in state}
         for name, array in arrays.items():
             own[name].check_fits(array, f"the saved {name}")
         for name, array in arrays.items():
@@ -377,11 +378,3 @@ def float_dtype(dtype: Any) -> np.dtype:
         if np.dtype(dtype) in (np.float32, np.float64):
             return np.dtype(dtype)
     raise DTypeError(f"a model cannot be {dtype!r}", "use np.float32 or np.float64")
-
-
-def _is_torch(value: Any) -> bool:
-    return any(kind.__module__.partition(".")[0] == "torch" for kind in type(value).__mro__)
-
-
-def _untensored(value: Any) -> Array:
-    return value.detach().cpu() if _is_torch(value) else unwrap(value)

@@ -22,6 +22,20 @@ from mirrorgrad.transforms import scan
 State = tuple[Array, ...]
 
 
+def gru_cell(from_input: Array, from_hidden: Array, state: State) -> State:
+    input_r, input_z, input_n = np.split(from_input, 3, axis=-1)
+    hidden_r, hidden_z, hidden_n = np.split(from_hidden, 3, axis=-1)
+    reset, keep = F.sigmoid(input_r + hidden_r), F.sigmoid(input_z + hidden_z)
+    new = np.tanh(input_n + reset * hidden_n)
+    return (new + keep * (state[0] - new),)
+
+
+def lstm_cell(from_input: Array, from_hidden: Array, state: State) -> State:
+    write, forget, new, read = np.split(from_input + from_hidden, 4, axis=-1)
+    cell = F.sigmoid(forget) * state[1] + F.sigmoid(write) * np.tanh(new)
+    return F.sigmoid(read) * np.tanh(cell), cell
+
+
 class _Recurrent(Module):
     """Takes (steps, batch, features), or (batch, steps, features) with `batch_first`.
 
@@ -133,11 +147,7 @@ class GRU(_Recurrent):
     _gates = 3
 
     def _cell(self, from_input: Array, from_hidden: Array, state: State) -> State:
-        input_r, input_z, input_n = np.split(from_input, 3, axis=-1)
-        hidden_r, hidden_z, hidden_n = np.split(from_hidden, 3, axis=-1)
-        reset, keep = F.sigmoid(input_r + hidden_r), F.sigmoid(input_z + hidden_z)
-        new = np.tanh(input_n + reset * hidden_n)
-        return (new + keep * (state[0] - new),)
+        return gru_cell(from_input, from_hidden, state)
 
 
 class LSTM(_Recurrent):
@@ -146,6 +156,4 @@ class LSTM(_Recurrent):
     _gates, _states = 4, 2
 
     def _cell(self, from_input: Array, from_hidden: Array, state: State) -> State:
-        write, forget, new, read = np.split(from_input + from_hidden, 4, axis=-1)
-        cell = F.sigmoid(forget) * state[1] + F.sigmoid(write) * np.tanh(new)
-        return F.sigmoid(read) * np.tanh(cell), cell
+        return lstm_cell(from_input, from_hidden, state)

@@ -19,7 +19,7 @@ from mirrorgrad.ir.program import Program
 from mirrorgrad.ir.recording import Array, Holder, Traced, unwrap
 from mirrorgrad.ir.rewriter import Rewriter
 from mirrorgrad.ir.tree import NONE, Tree, flatten
-from mirrorgrad.ir.types import TensorType, Type, as_array, is_stateful, type_of
+from mirrorgrad.ir.types import TensorType, Type, as_array, is_stateful, type_of, untensored
 from mirrorgrad.ops import tapes
 from mirrorgrad.ops.structural import expect
 from mirrorgrad.origin import definition_of
@@ -188,7 +188,10 @@ def trace_body(
     header = definition_of(like)
     flattened = [flatten(arg) for arg in [*args, *keywords.values()]]
     given = [
-        [leaf.as_number() if isinstance(leaf, Size) else unwrap(leaf) for leaf in leaves]
+        [
+            leaf.as_number() if isinstance(leaf, Size) else untensored(unwrap(leaf))
+            for leaf in leaves
+        ]
         for leaves, _ in flattened
     ]
 

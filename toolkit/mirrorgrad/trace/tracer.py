@@ -185,6 +185,15 @@ class Tracer(Traced):
         result = call_spelling(function, args, {k: v for k, v in kwargs.items() if k != "out"})
         return result if out is None else out.store(result)
 
+    @classmethod
+    def __torch_function__(cls, function: Any, *_: Any, **__: Any) -> NoReturn:
+        raise TraceError(
+            f"PyTorch's {getattr(function, '__name__', 'function')} cannot take a traced value",
+            "convert the PyTorch parts first, outside this function: model = mg.from_torch(module) "
+            "and loss = mg.from_torch(loss_function), and call those; or pass the module itself, "
+            "as in mg.diagnose(module, x)",
+        )
+
     def _require_open(self) -> None:
         if not self.owner.is_open:
             raise escaped()

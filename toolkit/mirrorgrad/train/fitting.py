@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mirrorgrad.errors import ArgumentError, MirrorgradError, StructureError, warn
+from mirrorgrad.ir.types import is_torch
 from mirrorgrad.runtime.progress import progress_bar
 from mirrorgrad.train.data import Batch, Epochs, Order, as_arrays, check_count, sample_count
 
@@ -54,9 +55,42 @@ def as_pair(item: Any, what: str) -> tuple[Any, Any]:
     if not isinstance(item, tuple | list) or len(item) != 2:
         raise StructureError(
             f"{what} is not a pair (x, y)",
-            "call fit(x, y), or give one iterable that yields (x, y) for each batch",
+            "call fit(x, y), or give one iterable that yields (x, y) for each batch; for several "
+            "inputs, ((x1, x2), y)",
         )
     return item[0], item[1]
+
+
+def _is_loader(data: Any) -> bool:
+    return is_torch(data) and hasattr(data, "collate_fn")
+
+
+def _pairs(batches: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+    """A DataLoader turns a tuple of several inputs into a list, which must not be stacked."""
+    is_loader = _is_loader(batches)
+    for item in batches:
+        x, y = (
+            tuple(part) if is_loader and isinstance(part, list) else part
+            for part in as_pair(item, "a batch")
+        )
+        yield x, y
+
+
+def _as_one_pair(validation: Any) -> tuple[Any, Any]:
+    """A pair as it is, and a DataLoader's batches joined."""
+    if not _is_loader(validation):
+        return as_pair(validation, "validation")
+    batches = [Batch(*map(as_arrays, pair)) for pair in _pairs(validation)]
+    if not batches:
+        raise ArgumentError("the validation set is empty", "give at least one batch")
+    return Batch(*(tuple(map(np.concatenate, zip(*part))) for part in zip(*batches))).as_given()
+
+
+def _length(batches: Any) -> int | None:
+    try:
+        return len(batches)
+    except TypeError:  # a DataLoader always has __len__, even for a stream
+        return None
 
 
 class Fit:
@@ -79,7 +113,7 @@ class Fit:
         self._metrics = named_metrics(metrics)
         self._measured: tuple[str, Any] | None = None
         if validation is not None:
-            pair = as_pair(validation, "validation")
+            pair = _as_one_pair(validation)
             sample_count(Batch(*map(as_arrays, pair)))
             self._measured = "val_", pair
 
@@ -116,6 +150,11 @@ class Fit:
             raise
 
     def on_batches(self, batches: Iterable[Any], epochs: int, progress: bool) -> None:
+        if is_torch(batches) and not hasattr(batches, "__iter__"):
+            raise StructureError(
+                f"a {type(batches).__name__} gives single samples, not batches",
+                "wrap it in torch.utils.data.DataLoader(dataset, batch_size=32)",
+            )
         if epochs > 1 and isinstance(batches, Iterator):
             raise ArgumentError(
                 f"this iterator can be read only once, but epochs={epochs}",
@@ -126,14 +165,14 @@ class Fit:
 
         def epoch() -> Iterator[float]:
             first = self._engine.history.count
-            for item in batches:
-                lane = self._trainer._lane_for_user(*as_pair(item, "a batch"))
+            for x, y in _pairs(batches):
+                lane = self._trainer._lane_for_user(x, y)
                 yield self._engine.step_on_copy(lane, False, self._careful)
             if self._engine.history.count == first:
                 raise ArgumentError("the data set is empty", "give at least one batch")
 
-        total = epochs * len(batches) if hasattr(batches, "__len__") else None  # type: ignore[arg-type]
-        self._run(epoch, epochs, total, progress)
+        length = _length(batches)
+        self._run(epoch, epochs, None if length is None else epochs * length, progress)
 
     def _run(
         self, epoch: Callable[[], Iterator[float]], epochs: int, total: int | None, progress: bool

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from mirrorgrad.errors import ArgumentError, ShapeError, StructureError
 from mirrorgrad.ir.dims import show_shape
 from mirrorgrad.ir.program import Program
 from mirrorgrad.ir.tree import flatten
-from mirrorgrad.ir.types import as_array
+from mirrorgrad.ir.types import as_array, is_torch
+from mirrorgrad.nn.foreign import TORCH, Link, native
 from mirrorgrad.nn.module import Module
 from mirrorgrad.nn.randomness import check_seed
 from mirrorgrad.optim.base import check_range
@@ -31,6 +33,23 @@ from mirrorgrad.train.run import Run, Step
 from mirrorgrad.train.stepping import Training
 
 _LANES_KEPT = 16
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def _linked(
+    method: Callable[Concatenate[Trainer, _P], _R],
+) -> Callable[Concatenate[Trainer, _P], _R]:
+    """A PyTorch module has weights of its own, to be read before the method and written after."""
+
+    @functools.wraps(method)
+    def wrapper(self: Trainer, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+        if self._link is None:
+            return method(self, *args, **kwargs)
+        with self._link.shared():
+            return method(self, *args, **kwargs)
+
+    return wrapper
 
 
 class Trainer:
@@ -44,13 +63,17 @@ class Trainer:
     The model is traced at the first batch, and at each call of `fit`. Changes to its weights, to
     what is frozen, or to the settings of the model, loss or optimizer take effect at the next step.
 
+    The model, the loss and the optimizer may be PyTorch's. Training then updates that module.
+
     >>> trainer = Trainer(model, nn.CrossEntropyLoss(), optim.Adam(lr=3e-3))
     >>> run = trainer.fit(x, y, epochs=20, batch_size=32)
     """
 
+    _link: Link | None = None
+
     def __init__(
         self,
-        model: Module,
+        model: Any,
         loss: Callable[..., Any],
         optimizer: Optimizer,
         seed: int = 0,
@@ -60,14 +83,18 @@ class Trainer:
         record: bool = True,
         tune: float = 0,
     ) -> None:
+        given, model = model, native(model)
         if not isinstance(model, Module):
             raise StructureError(
                 f"the model is a {type(model).__name__}, not an nn.Module",
-                "make an instance of a subclass of mirrorgrad's nn.Module",
+                "make an instance of a subclass of nn.Module, Mirrorgrad's or PyTorch's",
             )
+        if model is not given:
+            self._link = TORCH.link(model)
+        optimizer = _check_optimizer(optimizer, model)
         engine = Engine(_new_history(executor, seed, budget if record else 0))
         engine.history.is_recording = bool(record)
-        self._start(TracedPrograms(engine, model, _check_loss(loss), check_optimizer(optimizer)))
+        self._start(TracedPrograms(engine, model, _check_loss(loss), optimizer))
         self._tune = check_range("tune", tune)
 
     def _start(self, programs: StoredPrograms) -> None:
@@ -126,6 +153,7 @@ class Trainer:
         """
         files.save(path, self._engine.history, self._present(), with_past=False)
 
+    @_linked
     def _present(self) -> files.Present:
         self._catch_up()
         return files.Present(self._programs.current(), self._engine.state)
@@ -155,7 +183,7 @@ class Trainer:
 
     @optimizer.setter
     def optimizer(self, optimizer: Optimizer) -> None:
-        self._programs.optimizer = watch(check_optimizer(optimizer))
+        self._programs.optimizer = watch(_check_optimizer(optimizer, self.model))
         EDITS.note(setting=True)
 
     @property
@@ -173,17 +201,20 @@ class Trainer:
         return self._present().trainings[-1].program
 
     @property
+    @_linked
     def params(self) -> dict[str, np.ndarray]:
         """A copy of each parameter, by name."""
         return {name: array.copy() for name, array in self._programs.params().items()}
 
     @property
+    @_linked
     def states(self) -> dict[str, np.ndarray]:
         """A copy of each array of model state, such as a running mean, by name."""
         return {name: array.copy() for name, array in self._programs.states().items()}
 
     # What it does
 
+    @_linked
     def update(self, x: Any, y: Any = None) -> float:
         """Take one step on a batch, and return the loss from before it.
 
@@ -192,6 +223,7 @@ class Trainer:
         may_repeat, self._last_x = x is self._last_x, x
         return self._engine.step_on_copy(self._lane_for_user(x, y), may_repeat)
 
+    @_linked
     def fit(
         self,
         x: Any,
@@ -229,6 +261,7 @@ class Trainer:
             )
         return self._run
 
+    @_linked
     def predict(self, x: Any) -> Any:
         """The model's output in its inference form: no dropout, and running statistics."""
         contents, arrays = self._converted(Batch(as_arrays(x), ()))
@@ -241,6 +274,7 @@ class Trainer:
             return tree.build(outputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
+    @_linked
     def evaluate(self, x: Any, y: Any, metrics: Any = ()) -> dict[str, float]:
         """The loss of the inference form on this data, and any metrics, by name."""
         batch = Batch(as_arrays(x), as_arrays(y))
@@ -253,6 +287,7 @@ class Trainer:
         found = {name: float(measure(predictions, targets)) for name, measure in measures.items()}
         return {"loss": float(flatten(result)[0][0]), **found}
 
+    @_linked
     def loss_call(self, x: Any, y: Any = None) -> tuple[Program, list[np.ndarray]]:
         """The program that a step on this batch would use, and the flat arguments of its
         `backbone_loss_adjoint`. No step is taken."""
@@ -329,6 +364,7 @@ class Trainer:
     def _step_program(self, training: Training) -> Program:
         return training.step_program(self._engine.history.is_recording)
 
+    @_linked
     def _step_with_arguments(self, *data: Any) -> tuple[Program, list[np.ndarray], Choices]:
         """The next step as a program to run apart: on `x, y`, or else on the latest batch."""
         x, y = (*(data or self._run[-1].batch), None)[:2]
@@ -343,7 +379,17 @@ def _check_loss(loss: Callable[..., Any]) -> Callable[..., Any]:
             f"{loss!r} is not a loss",
             "pass an instance, as in nn.MSELoss(), or a function (predictions, targets)",
         )
-    return loss
+    converted = native(loss)
+    if converted is not loss and any(p.requires_grad for p in converted.parameters()):
+        raise ArgumentError(
+            f"this {type(loss).__name__} has parameters of its own, which would not be trained",
+            "freeze them; or compute what needs them in the model's forward, and return it",
+        )
+    return converted
+
+
+def _check_optimizer(optimizer: Any, model: Module | None) -> Optimizer:
+    return check_optimizer(TORCH.optimizer(optimizer, model) if is_torch(optimizer) else optimizer)
 
 
 def _new_history(executor: str, seed: int, budget: int) -> History:

@@ -1,0 +1,52 @@
+"""PyTorch models as Mirrorgrad's. Nothing here is loaded until it is used.
+
+`model` is the converted module. To call it, `exporting` has torch.export record the original while
+`watching` notes what an export leaves out; `reading` turns that into `steps`; and `replaying`
+records those as Mirrorgrad's ops, through the table in `aten`.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from mirrorgrad.errors import optional_module
+from mirrorgrad.nn.foreign import TORCH
+
+if TYPE_CHECKING:
+    from mirrorgrad.interop.pytorch.model import TorchModel
+
+__all__ = ["from_torch"]
+
+
+def from_torch(module: Any, /, *example_inputs: Any, **example_keywords: Any) -> TorchModel:
+    """A PyTorch module as an `nn.Module`, with its own copy of the weights under the same names.
+
+    The examples, tensors or arrays, are the arguments of one call. It is exported at once, so that
+    whatever is not supported is reported now. Other shapes, and the other of `train()` and
+    `eval()`, are exported when they are first used. A keyword that is no tensor, such as
+    `use_cache=False`, also applies to later calls.
+
+    `module` is left as it is. To give it the trained weights, call `model.to_torch()`.
+
+    >>> model = from_torch(torch.nn.Linear(4, 2), torch.ones(8, 4))
+    >>> model(np.ones((3, 4))).shape
+    (3, 2)
+    """
+    optional_module("torch")
+    from mirrorgrad.interop.pytorch.model import convert
+
+    model = convert(module)
+    if example_inputs or example_keywords:
+        model._try(example_inputs, example_keywords)
+    return model
+
+
+def _on_first_use(file: str, name: str) -> Callable[..., Any]:
+    return lambda *args: getattr(importlib.import_module(f"{__name__}.{file}"), name)(*args)
+
+
+TORCH.module = from_torch
+TORCH.link = _on_first_use("training", "Link")
+TORCH.optimizer = _on_first_use("training", "optimizer_like")

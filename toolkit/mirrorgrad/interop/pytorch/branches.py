@@ -1,0 +1,100 @@
+"""Python's `if` on a tensor's contents, which an export cannot follow.
+
+A model under repair is full of `assert not x.isnan().any()` and of prints under a condition. Those
+do not change what is computed, so each answer is tried, and only a real choice is refused.
+"""
+
+from __future__ import annotations
+
+import dis
+from collections import Counter
+from collections.abc import Callable
+from traceback import walk_tb
+from types import CodeType, FrameType
+
+from mirrorgrad.errors import MirrorgradError, UnsupportedError, warn
+from mirrorgrad.interop.pytorch.steps import Graph, fingerprint
+from mirrorgrad.origin import Origin, is_library
+
+_Place = tuple[CodeType, int]
+#: More than this at one place is a loop that the same answer would never end.
+_MOST_ASKED = 500
+
+
+class Branches:
+    """The answers for one export: True at the places listed, and False elsewhere."""
+
+    def __init__(self, true_at: frozenset[_Place]) -> None:
+        self._true_at = true_at
+        self.asked: dict[_Place, Origin] = {}
+        self.latest: _Place | None = None
+        self._counts: Counter[_Place] = Counter()
+
+    def answer(self, frame: FrameType, origin: Origin) -> bool:
+        place = self.latest = frame.f_code, frame.f_lasti
+        self._counts[place] += 1
+        is_kept = "CALL" in _instruction(frame.f_code, frame.f_lasti)  # as in flag = bool(x)
+        if is_kept or self._counts[place] > _MOST_ASKED:
+            raise depends_on_data(origin)
+        self.asked.setdefault(place, origin)
+        return place in self._true_at
+
+
+def _instruction(code: CodeType, offset: int) -> str:
+    return dis.opname[code.co_code[offset]]
+
+
+def depends_on_data(origin: Origin | None) -> UnsupportedError:
+    return UnsupportedError(
+        "Python needs the contents of a tensor here, but they are not known when the model is "
+        "exported",
+        "use torch.where or torch.cond for `if`, and keep a tensor where int(), float(), "
+        ".tolist() or .numpy() would take its numbers out",
+    ).at(origin)
+
+
+def _is_deliberate(error: MirrorgradError) -> bool:
+    """Whether the model stopped at a `raise` or `assert` of the user's."""
+    traceback = getattr(error.__context__, "__traceback__", None)
+    if traceback is None:
+        return False
+    frame, _ = list(walk_tb(traceback))[-1]
+    while traceback.tb_next:
+        traceback = traceback.tb_next
+    return not is_library(frame) and "RAISE" in _instruction(frame.f_code, traceback.tb_lasti)
+
+
+def on_every_path(export: Callable[[Branches], Graph]) -> Graph:
+    """The one graph that the model gives whenever it does not raise."""
+    true_at: frozenset[_Place] = frozenset()
+    while True:
+        branches = Branches(true_at)
+        try:
+            graph = export(branches)
+            break
+        except MirrorgradError as error:
+            if branches.latest is None or branches.latest in true_at or not _is_deliberate(error):
+                raise
+            true_at |= {branches.latest}
+    for place, origin in branches.asked.items():
+        if place in true_at or _raises(
+            export, Branches(true_at | {place}), graph, origin, branches
+        ):
+            warn(f"The check at {origin.place} is left out, since it needs a tensor's contents.")
+    return graph
+
+
+def _raises(
+    export: Callable[[Branches], Graph], other: Branches, graph: Graph, origin: Origin,
+    first: Branches,
+) -> bool:  # fmt: skip
+    """Try another answer, which must either raise or change nothing."""
+    try:
+        is_same = fingerprint(export(other)) == fingerprint(graph)
+    except MirrorgradError as error:
+        if _is_deliberate(error) and other.asked.keys() <= first.asked.keys():
+            return True
+        is_same = False
+    if not is_same or not other.asked.keys() <= first.asked.keys():
+        raise depends_on_data(origin)
+    return False

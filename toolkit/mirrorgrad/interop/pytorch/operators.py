@@ -1,0 +1,86 @@
+"""From one of PyTorch's operators to its translation, or else to simpler operators."""
+
+from __future__ import annotations
+
+import keyword
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+
+from mirrorgrad.interop.pytorch import aten  # noqa: F401 - importing it fills the table
+from mirrorgrad.interop.pytorch.aten.registry import TRANSLATIONS, Translation
+from mirrorgrad.interop.pytorch.steps import Slot
+
+#: Arguments that change no number. The dtype is taken from the result.
+_IMMATERIAL = frozenset({
+    "dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "cudnn_enable",
+    "cudnn_enabled",
+})  # fmt: skip
+#: Operators with a derivative of their own, whose decompositions give the same gradient.
+_DECOMPOSED = frozenset({
+    "pixel_shuffle", "pixel_unshuffle", "channel_shuffle", "im2col", "diag_embed", "rot90",
+    "linalg_cross", "addr", "aminmax", "heaviside", "isin",
+})  # fmt: skip
+
+
+def name_of(operator: Any) -> str:
+    namespace, _, name = operator._schema.name.partition("::")
+    return name if namespace == "aten" else f"{namespace}::{name}"
+
+
+def translation_of(operator: Any) -> Translation | None:
+    name = name_of(operator)
+    return TRANSLATIONS.get(name) or TRANSLATIONS.get(name.removesuffix("_"))
+
+
+def is_in_place(operator: Any) -> bool:
+    """`squeeze_` and its like change no element, and later nodes use their result."""
+    first = next(iter(operator._schema.arguments), None)
+    writes = first is not None and first.alias_info is not None and first.alias_info.is_write
+    only_relabels = torch.Tag.inplace_view in operator.tags or name_of(operator) == "requires_grad_"
+    return writes and not only_relabels
+
+
+def bind(
+    operator: Any, translation: Translation, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Any, dict[str, Any], list[str]]:
+    """The first argument, the others by name, and the names of those that are not covered."""
+    first, *others = operator._schema.arguments
+    given = {**dict(zip([each.name for each in (first, *others)], args)), **kwargs}
+    keywords, refused = {}, []
+    for argument in others:
+        value = given.get(argument.name, argument.default_value)
+        name = argument.name + "_" * keyword.iskeyword(argument.name)
+        allowed = translation.only.get(name)
+        if allowed is not None and (isinstance(value, Slot) or value not in allowed):
+            refused.append(f"this {name}")
+        elif name in translation.keywords:
+            keywords[name] = value
+        elif name not in _IMMATERIAL and value != argument.default_value:
+            refused.append(argument.name)
+    return given[first.name], keywords, refused
+
+
+class Decompositions(dict[Any, Callable[..., Any]]):
+    """PyTorch's own definitions of the operators that have no translation.
+
+    Autograd differentiates a composite operator through its definition too.
+    """
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __contains__(self, operator: Any) -> bool:
+        if not hasattr(operator, "_schema") or translation_of(operator) is not None:
+            return False
+        if name_of(operator).startswith(("sym_", "is_", "_assert", "prim::")):
+            return False
+        return operator._can_decompose() or self._is_checked(operator)
+
+    def _is_checked(self, operator: Any) -> bool:
+        return name_of(operator) in _DECOMPOSED and operator in decomposition_table
+
+    def __missing__(self, operator: Any) -> Callable[..., Any]:
+        return decomposition_table[operator] if self._is_checked(operator) else operator.decompose

@@ -1,0 +1,54 @@
+"""The PyTorch module behind a converted one, as it was when it was converted.
+
+An export has to call that very object, since closures and hooks refer to it. So for that while it
+is given other attributes, and whatever `forward` does to them is thrown away.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+_CONTAINERS = (list, dict, set, OrderedDict)
+
+
+def _apart(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: copy.copy(v) if type(v) in _CONTAINERS else v for k, v in attributes.items()}
+
+
+def is_setting(value: Any) -> bool:
+    items = value if type(value) is tuple else (value,)
+    return all(isinstance(item, int | float | str) for item in items)
+
+
+class PlainFunction(torch.nn.Module):
+    """A function of tensors, such as a loss, as a module."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.forward = function
+
+
+class Original:
+    def __init__(self, module: Any) -> None:
+        self.module = module
+        self.attributes = _apart(vars(module))
+        #: The calls that were exported, by all that they depend on, the latest last.
+        self.exports: dict[Any, Any] = {}
+
+    def __deepcopy__(self, memo: Any) -> Original:
+        return self  # it holds nothing that a copy of the converted model could change
+
+    @contextmanager
+    def lent(self, changes: Mapping[str, Any]) -> Iterator[Any]:
+        own = vars(self.module)
+        object.__setattr__(self.module, "__dict__", _apart(self.attributes) | dict(changes))
+        try:
+            yield self.module
+        finally:
+            object.__setattr__(self.module, "__dict__", own)

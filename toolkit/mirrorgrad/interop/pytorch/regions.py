@@ -1,0 +1,112 @@
+"""`torch.cond` and `torch.autograd.Function`, whose parts are exported one after the other.
+
+Left alone, an export would keep a function's `forward` and drop its `backward` without a word.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+from mirrorgrad.interop.pytorch.watching import Watcher
+
+
+class _Context(torch.autograd.function.FunctionCtx):
+    to_save: Sequence[Any] = ()
+    dirty_tensors: Sequence[Any] = ()
+    non_differentiable: Sequence[Any] = ()
+
+    def __init__(self, args: Sequence[Any]) -> None:
+        self.needs_input_grad = tuple(torch.is_tensor(x) and x.is_floating_point() for x in args)
+
+    @property
+    def saved_tensors(self) -> Sequence[Any]:
+        return self.to_save
+
+
+def _delivered(
+    watcher: Watcher, kind: str, number: int, first: Any, keywords: dict[str, Any],
+    likes: Sequence[Any],
+) -> list[Any]:  # fmt: skip
+    """New tensors, which stand for the results of the region as a whole."""
+    return [
+        watcher.with_role((kind, number, at, first, keywords), torch.clone, like)
+        for at, like in enumerate(likes)
+    ]
+
+
+def cond(
+    watcher: Watcher, pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any],
+    operands: Sequence[Any] = (),
+) -> Any:  # fmt: skip
+    if not torch.is_tensor(pred):
+        return (true_fn if pred else false_fn)(*operands)
+    test, number, marks = watcher.mark(pred), len(watcher.kept), {}
+    for part, branch in (("true", true_fn), ("false", false_fn)):
+        with watcher.inside(number, part):
+            results, nesting = tree_flatten(branch(*operands))
+            marks[part] = list(map(watcher.mark, results))
+    return tree_unflatten(_delivered(watcher, "cond", number, test, marks, results), nesting)
+
+
+def apply_function(watcher: Watcher, function: Any, *args: Any, **kwargs: Any) -> Any:
+    if function is torch.utils.checkpoint.CheckpointFunction:
+        return args[0](*args[2:])  # it saves memory, and changes no number
+    args = (*args, *kwargs.values()) if _takes_context(function) else _bound(function, args, kwargs)
+    context = _Context(args)
+    if not torch.is_grad_enabled() or not any(context.needs_input_grad):
+        with torch.no_grad():
+            return _forward(function, context, args)
+
+    places = [at for at, arg in enumerate(args) if torch.is_tensor(arg)]
+    arguments, number = [watcher.mark(args[at]) for at in places], len(watcher.kept)
+    with watcher.inside(number, "forward"), torch.no_grad():
+        returned = _forward(function, context, args)
+        outputs = list(returned) if isinstance(returned, tuple) else [returned]
+        tensors = list(filter(torch.is_tensor, outputs))
+        keywords = {"name": function.__name__, "results": list(map(watcher.mark, tensors))}
+    if context.dirty_tensors:
+        watcher.missing.append((f"{function.__name__} with mark_dirty", watcher.here()))
+    with watcher.inside(number, "backward"), torch.no_grad():
+        upstream = [watcher.with_role(("given",), torch.empty_like, each) for each in tensors]
+        keywords["upstream"] = list(map(watcher.mark, upstream))
+        given = iter(upstream)
+        backward = function.backward if _overrides(function, "backward") else function.vjp
+        found = backward(context, *(next(given) if torch.is_tensor(x) else None for x in outputs))
+        found = found if isinstance(found, tuple) else (found,)
+        keywords["gradients"] = [
+            watcher.mark(found[at]) if torch.is_tensor(found[at]) else None for at in places
+        ]
+
+    results = iter(_delivered(watcher, "function", number, arguments, keywords, tensors))
+    for at, output in enumerate(outputs):
+        if torch.is_tensor(output):
+            is_cut = any(output is each for each in tree_leaves(context.non_differentiable))
+            outputs[at] = next(results).detach() if is_cut else next(results)
+    return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
+
+
+def _overrides(function: Any, method: str) -> bool:
+    return getattr(function, method) is not getattr(torch.autograd.Function, method)
+
+
+def _takes_context(function: Any) -> bool:
+    return not _overrides(function, "setup_context")
+
+
+def _bound(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    bound = inspect.signature(function.forward).bind(*args, **kwargs)
+    bound.apply_defaults()
+    return bound.args
+
+
+def _forward(function: Any, context: _Context, args: Sequence[Any]) -> Any:
+    if _takes_context(function):
+        return function.forward(context, *args)
+    result = function.forward(*args)
+    function.setup_context(context, args, result)
+    return result

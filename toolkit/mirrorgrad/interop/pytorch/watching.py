@@ -1,0 +1,178 @@
+"""Noting, while a model is exported, what the exported graph would not say.
+
+That is the user's line and layer behind each node, whether autograd was on, and what the user
+calls the result. Each call of a PyTorch function gets a note, whose number its nodes carry.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.fx.traceback import annotate
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from mirrorgrad.interop.pytorch.branches import Branches
+from mirrorgrad.interop.pytorch.steps import Region
+from mirrorgrad.origin import Origin, is_library, origin_of
+
+NOTE = "mirrorgrad"
+
+_NOT_FOLLOWED = {
+    torch.Tensor.register_hook: "Tensor.register_hook",
+    torch.Tensor.backward: "Tensor.backward",
+    torch.autograd.grad: "torch.autograd.grad",
+}
+
+
+@dataclass
+class Note:
+    origin: Origin
+    region: Region
+    is_detached: bool
+    #: For each result of the call, the user's variable for it, or else a name from its layer.
+    names: dict[int, str] = field(default_factory=dict)
+    hints: dict[int, str] = field(default_factory=dict)
+    #: Set on a node that only points a tensor out, or that stands for one made elsewhere.
+    role: tuple[Any, ...] = ()
+
+
+class Watcher(torch.overrides.TorchFunctionMode):
+    def __init__(self, stand_ins: Mapping[int, Any], branches: Branches, top: FrameType) -> None:
+        super().__init__()
+        self.notes: list[Note] = []
+        self.branches = branches
+        self.region: Region = ()
+        self.scopes: list[tuple[str, ...]] = [()]
+        #: What is not supported and leaves no node, with where it is used.
+        self.missing: list[tuple[str, Origin]] = []
+        #: Tensors that the export must return, or it might drop their nodes.
+        self.kept: list[Any] = []
+        #: Every tensor that was an argument, by identity, with the line that first used it.
+        self.used: dict[int, tuple[Any, Origin]] = {}
+        self._stand_ins, self._top = stand_ins, top
+        self._made: dict[int, tuple[Any, Note, int]] = {}
+        self._frames: list[FrameType] = []
+        self._role: tuple[Any, ...] = ()
+
+    def user_frame(self) -> FrameType | None:
+        """The innermost frame of the user's within the model."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame is not self._top and is_library(frame):
+            frame = frame.f_back
+        return None if frame is self._top else frame
+
+    def here(self) -> Origin:
+        return origin_of(self.user_frame(), self.scopes[-1])
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        # A parameter that is reached through a list or a closure is still that parameter.
+        args, kwargs = tree_map_only(
+            torch.Tensor, lambda t: self._stand_ins.get(id(t), t), (args, kwargs or {})
+        )
+        if func is torch._C._set_grad_enabled:  # it is in the notes, so it needs no node
+            with torch._C.DisableTorchFunction():
+                return func(*args, **kwargs)
+        if func is torch.Tensor.__bool__:
+            return self.truth(lambda: func(*args))
+        if func in _NOT_FOLLOWED or func == torch.Tensor.data.__set__:
+            return self._not_followed(func, args)
+        if func == torch.Tensor.data.__get__:
+            func = torch.Tensor.detach
+        frame = self.user_frame()
+        self._look_for_names(frame)
+        origin = origin_of(frame, self.scopes[-1])
+        note = Note(origin, self.region, not torch.is_grad_enabled(), role=self._role)
+        self.notes.append(note)
+        with annotate({NOTE: len(self.notes) - 1}):
+            result = func(*args, **kwargs)
+        made = _tensors_in(result)
+        for tensor in _tensors_in((args, kwargs)) if made else ():
+            self.used.setdefault(id(tensor), (tensor, origin))
+        for at, tensor in enumerate(made):
+            if id(tensor) not in self.used or tensor._version:
+                self._made[id(tensor)] = tensor, note, at
+        return result
+
+    def truth(self, ask: Callable[[], bool]) -> bool:
+        """The answer to Python's `if`, which may depend on numbers that an export does not have."""
+        caller = sys._getframe(1)
+        while caller.f_back and caller.f_code.co_name in ("__torch_function__", "__bool__"):
+            caller = caller.f_back
+        if caller.f_code.co_name == "_detect_is_causal_mask":
+            return False  # only a hint for speed: the mask itself still applies
+        try:
+            return ask()
+        except GuardOnDataDependentSymNode:
+            return self.branches.answer(caller, self.here())
+
+    def _not_followed(self, func: Any, args: Sequence[Any]) -> Any:
+        if func not in _NOT_FOLLOWED:
+            return args[0].detach().copy_(args[1].detach())
+        self.missing.append((_NOT_FOLLOWED[func], self.here()))
+        if func is torch.autograd.grad:
+            return tuple(map(torch.zeros_like, _tensors_in(args[1])))
+        return torch.utils.hooks.RemovableHandle(_Hooks())
+
+    @contextmanager
+    def inside(self, number: int, part: str) -> Iterator[None]:
+        outer, self.region = self.region, (*self.region, (number, part))
+        try:
+            yield
+        finally:
+            self.region = outer
+
+    def with_role(self, role: tuple[Any, ...], make: Callable[..., Any], tensor: Any) -> Any:
+        self._role = role
+        try:
+            self.kept.append(made := make(tensor))
+        finally:
+            self._role = ()
+        return made
+
+    def mark(self, tensor: Any) -> Mark:
+        """Point out a tensor as it is now, so that it can be found in the graph."""
+        mark = Mark(len(self.kept))
+        self.with_role(("mark", mark), torch.ops.aten.alias.default, tensor)
+        return mark
+
+    def hint(self, result: Any, name: str) -> None:
+        self._look_for_names(None)
+        for tensor in _tensors_in(result)[:1]:
+            if id(tensor) in self._made:
+                _, note, at = self._made[id(tensor)]
+                note.hints.setdefault(at, name)
+
+    def _look_for_names(self, frame: FrameType | None) -> None:
+        """A result is assigned only after its call, so each call looks for the ones before it."""
+        if frame is not None and frame not in self._frames:
+            self._frames = [*self._frames[-1:], frame]
+        for each in self._frames:
+            for name, value in each.f_locals.items():
+                if id(value) in self._made and name.isidentifier() and name not in _NO_NAMES:
+                    _, note, at = self._made[id(value)]
+                    note.names.setdefault(at, name)
+
+
+_NO_NAMES = ("_", "self")
+
+
+@dataclass(frozen=True)
+class Mark:
+    number: int
+
+
+class _Hooks(dict[int, Any]):
+    """A dict that can be referred to weakly, as a hook's handle needs."""
+
+
+def _tensors_in(item: Any) -> list[Any]:
+    return [leaf for leaf in tree_leaves(item) if isinstance(leaf, torch.Tensor)]
