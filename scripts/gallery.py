@@ -137,7 +137,22 @@ def references():
     return view, lambda page: page.get_by_role("slider").fill("3")
 
 
-EXAMPLES = [scalar, mlp, update, line, cnn, lstm, recursive, transformer, adam, references]
+def exercise():
+    def act(page):
+        page.keyboard.type("1\n1\n1\n")
+        page.keyboard.press("ArrowUp")
+        page.keyboard.type("1\n1\n")
+        page.keyboard.press("ArrowUp")
+        page.keyboard.type("2.28\n")
+        page.keyboard.press("ArrowDown")
+        page.keyboard.type("5\n")
+
+    return mg.exercise(f, 2, 5), act
+
+
+EXAMPLES = [
+    scalar, mlp, update, line, cnn, lstm, recursive, transformer, adam, references, exercise,
+]  # fmt: skip
 
 
 def photograph(folder, examples, themes=("light", "dark"), height=900, scale=1.0):

@@ -19,6 +19,7 @@ PICTURES = {
     "loop": (gallery.lstm, 900, 1),
     "inspector": (gallery.cnn, 900, 1),
     "passes": (gallery.references, 900, 1),
+    "exercise": (gallery.exercise, 520, 1.5),
 }
 
 

@@ -26,6 +26,11 @@ _READABLE_WIDTH = 1700
 _COARSE = 5
 #: Cairo refuses an image with a longer side than 32,767 pixels.
 _MAX_PIXELS = 12_000
+#: In an image, the query is of the page around it. Lightness is turned over, and hues are kept.
+_DARK = (
+    "<style>@media (prefers-color-scheme: dark) "
+    "{ :root { filter: invert(0.92) hue-rotate(180deg); } }</style>"
+)
 
 
 class SaveError(MirrorgradError, OSError):
@@ -103,7 +108,8 @@ class Picture:
 
     def _repr_html_(self) -> str:
         # An image shrinks to fit the page, and is shown even in a notebook that is not trusted.
-        data = base64.b64encode(self.svg.encode()).decode()
+        themed = self.svg.removesuffix("</svg>") + f"{_DARK}</svg>"
+        data = base64.b64encode(themed.encode()).decode()
         return (
             f'<img src="data:image/svg+xml;base64,{data}" width="{math.ceil(self.layout.width)}" '
             f'alt="{escape(" | ".join(self.scene.titles.values()))}" style="max-width: 100%">'

@@ -46,7 +46,7 @@ class Slot(NamedTuple):
 
 
 class Card(NamedTuple):
-    """One box. Its kind is "op", "input", "param", "folded", "effect", "echo" or "ghost"."""
+    """One box: an "op", "input", "param", "folded", "effect", "echo", "ghost" or "blank"."""
 
     kind: str
     lines: Sequence[Line]

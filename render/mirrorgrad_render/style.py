@@ -60,7 +60,7 @@ def paint_of(card: Card, side: Side, faulty: bool) -> Paint:
 
 
 def is_centred(card: Card, side: Side) -> bool:
-    return side == "forward" or card.kind in ("ghost", "param", "echo")
+    return side == "forward" or card.kind in ("ghost", "param", "echo", "blank")
 
 
 def cells(text: str) -> int:

@@ -1,4 +1,4 @@
-"""The picture of an exercise: the forward pass with its numbers, beside adjoint cards left blank."""
+"""The picture of an exercise: the forward pass with its numbers, beside blank adjoint cards."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from mirrorgrad.ir.graph import Value
 from mirrorgrad_render.composing import compose
 from mirrorgrad_render.equations import Equations, plain_text
-from mirrorgrad_render.folding import AUTOMATIC, is_source
+from mirrorgrad_render.folding import AUTOMATIC
 from mirrorgrad_render.layout import lay_out
 from mirrorgrad_render.picture import Picture, Recipe
 from mirrorgrad_render.scene import Card, Line, Reading, Span, card_key
@@ -50,15 +50,15 @@ def worksheet_of(
         lines: list[Line] = []
         for value in sorted(value for value in asked if value.node in twin.nodes):
             type_ = function.type_of(value)
-            width = _ANSWER_ROOM + 5 * bool(type_.shape)
+            width = _ANSWER_ROOM + 6 * bool(type_.shape)
+            kind = "vector of " * (len(type_.shape) == 1) + show_type(type_)
             blanks[value] = Blank(card_key("adjoint", at), len(texts), len(texts) + 1, width)
             lines += [
                 (Span(f"{equations.adjoint_name(value)} = "), slot("?", "number", width)),
-                (slot(show_type(type_), "caption", _VERDICT_ROOM),),
+                (slot(kind, "caption", _VERDICT_ROOM),),
             ]
         if lines:
-            kind = "param" if is_source(function.nodes[twin.nodes[0]]) else "op"
-            twin = twin._replace(adjoint=Card(kind, lines))
+            twin = twin._replace(adjoint=Card("blank", lines))
         twins.append(twin)
     notes = [*map(plain_text, equations.subject.notes), f"d_v is ∂{equations.goal}/∂v."]
     scene = replace(scene, twins=twins, notes=notes)

@@ -6,7 +6,7 @@ import secrets
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import nbformat
@@ -41,6 +41,7 @@ def jupyterlab(home):
         sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1",
         "--port=0", f"--IdentityProvider.token={token}", f"--ServerApp.root_dir={folder}",
         "--LabApp.expose_app_in_browser=True", "--LabApp.extension_manager=readonly",
+        "--JupyterNotebookApp.expose_app_in_browser=True",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     ]  # fmt: skip
     with log.open("w") as output:
@@ -59,16 +60,18 @@ def _address(server, runtime, log):
     deadline = time.monotonic() + 90
     while server.poll() is None and time.monotonic() < deadline:
         if "is running at" in log.read_text():
-            return json.loads(next(runtime.glob("jpserver-*.json")).read_text())["url"]
+            with suppress(StopIteration, ValueError):  # the file may be only half written
+                return json.loads(next(runtime.glob("jpserver-*.json")).read_text())["url"]
         time.sleep(0.1)
     raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")
 
 
-def run_notebook(lab, page, name, cells):
+def run_notebook(lab, page, name, cells, route="doc/tree"):
+    """The same server has Notebook 7, at the route "notebooks"."""
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
     nbformat.write(notebook, lab.folder / f"{name}.ipynb")
-    page.goto(f"{lab.url}doc/tree/{name}.ipynb?token={lab.token}")
+    page.goto(f"{lab.url}{route}/{name}.ipynb?token={lab.token}")
     page.wait_for_function(
         "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
     )

@@ -50,10 +50,18 @@ def test_the_op_where_a_nan_starts_is_named_even_inside_a_fold():
             x = np.log(x - 5) if count == 150 else np.sin(x)
         return x
 
-    first = next(step for step in mg.explain(f, 1.0).steps if step["is_fault"])
+    # A bare Function has no findings, so its steps name the op themselves.
+    steps = mg.explain(mg.trace(f, 1.0)["f"], 1.0).steps
+    first = next(step for step in steps if step["is_fault"])
     assert "log has finite operands" in first["text"] and first["rows"][0]["result"] == "NaN"
-    backward = mg.explain(lambda x: np.sqrt(x) + 1, 0.0).steps
+    program = mg.trace(lambda x: np.sqrt(x) + 1, 0.0)
+    backward = mg.explain(program[program.entry], 0.0).steps
     assert [step["title"] for step in backward if step["is_fault"]] == ["Backward: sqrt"]
+
+    diagnosed = mg.explain(f, 1.0)
+    assert "in log" in diagnosed.canvas.content["findings"]["items"][0]["title"]
+    assert not any("NaN" in step["text"] for step in diagnosed.steps)
+    assert diagnosed.steps[steps.index(first)]["rows"] == first["rows"]
 
 
 def test_arrays_are_previewed_by_their_corners():

@@ -17,7 +17,8 @@ from mirrorgrad.debug.exercises.grades import Grade, by_name, grade
 from mirrorgrad.debug.exercises.paper import WORDING
 from mirrorgrad.debug.exercises.routes import Solution
 from mirrorgrad.debug.exercises.setting import set_paper
-from mirrorgrad.errors import ArgumentError
+from mirrorgrad.errors import ArgumentError, UnsupportedError
+from mirrorgrad.ir.types import is_float
 from mirrorgrad_render import Subject, subject_of
 from mirrorgrad_render.equations import Equations
 from mirrorgrad_render.picture import write_file
@@ -120,8 +121,13 @@ def _solution_of(subject: Subject) -> Solution:
         )
     if table is None or table.adjoints.keys().isdisjoint(table.forward.params):
         raise ArgumentError(
-            f"{subject.forward.name} has no gradient to work out",
+            "this has no gradient to work out",
             "pass a function whose float result depends on a float argument",
+        )
+    if not all(is_float(table.forward.type_of(value)) for value in table.adjoints):
+        raise UnsupportedError(
+            "an exercise cannot ask for the adjoint of a tape, which a gradient of a call has",
+            "write the derivative out as a function, and set that",
         )
     values = {value: numbers[computed] for value, computed in table.values.items()}
     adjoints = {value: np.asarray(numbers[found]) for value, found in table.adjoints.items()}

@@ -56,7 +56,8 @@ class Explanation(Debugger):
         return self._stage.find(self._root, place)
 
     def _frame(self, spot: Spot) -> Data:
-        frame = super()._frame(spot) | {"steps": lesson_of(spot.picture)}
+        steps = lesson_of(spot.picture, is_diagnosed=self._findings.report is not None)
+        frame = super()._frame(spot) | {"steps": steps}
         return self._findings.marked(frame, spot)
 
     def _diagnosis(self) -> Report:

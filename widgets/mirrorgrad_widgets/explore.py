@@ -81,7 +81,8 @@ class Explorer(Debugger):
     def _frame(self, spot: Spot, with_steps: bool | None = None) -> Data:
         step, picture = self._iteration.step, spot.picture
         is_outermost = not level_of(spot.place)
-        is_untold = is_outermost and not self._findings.tells_of_nan(step.index)
+        is_diagnosed = self._findings.tells_of_nan(step.index)
+        is_untold = is_outermost and not is_diagnosed
         frame: Data = super()._frame(spot) | {
             "index": step.index,
             "summary": f"Iteration {step.index:,}: loss {show_scalar(step.loss)}",
@@ -89,7 +90,7 @@ class Explorer(Debugger):
             "plots": self._plots.at(step),
         }
         if self._is_stepping if with_steps is None else with_steps:
-            frame["steps"] = lesson_of(picture)
+            frame["steps"] = lesson_of(picture, is_diagnosed)
             if is_outermost:
                 frame["steps"] += update_steps(picture, self._iteration.optimizer())
         return self._findings.marked(frame, spot, step.index)

@@ -81,15 +81,5 @@ class Findings:
         )
 
     def marked(self, frame: Data, spot: Spot, step: int | None = None) -> Data:
-        """The frame with each finding's cards. Its lesson then blames no other card for a NaN."""
-        trails = self.trails(spot, step)
-        causes = {
-            trail.cause
-            for trail, each in zip(trails, self.items)
-            if trail and (each.kind, each.severity) == ("nonfinite", "error")
-        }
-        for lesson in frame.get("steps", ()) if causes else ():
-            is_cause = causes.intersection(lesson["cards"])
-            if lesson["is_fault"] and lesson["side"] != "update" and not is_cause:
-                lesson.update(is_fault=False, text="")
-        return frame | {"trails": [trail and trail._asdict() for trail in trails]}
+        """The frame with each finding's cards."""
+        return frame | {"trails": [trail and trail._asdict() for trail in self.trails(spot, step)]}

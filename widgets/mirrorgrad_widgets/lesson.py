@@ -30,6 +30,7 @@ Row: TypeAlias = dict[str, Any]
 #: Values of the function that runs, each with the name to show it by.
 Named: TypeAlias = list[tuple[str, Value | None]]
 _FAULT = "NaN or inf starts here:"
+_ONE_OF_A_FOLD = "They are folded into one card. One of them is:"
 _MAX_ROWS = 8
 _MAX_LISTED = 6
 _MAX_FOLDED_ROWS = 3
@@ -37,8 +38,9 @@ _MAX_ARRAYS = 3
 _CONTEXT_LINES = 3
 
 
-def lesson_of(picture: Picture) -> list[Step]:
-    lesson, twins = _Lesson(picture), list(enumerate(picture.scene.twins))
+def lesson_of(picture: Picture, is_diagnosed: bool) -> list[Step]:
+    """Where a NaN starts is for the findings to say. The steps say it only in place of those."""
+    lesson, twins = _Lesson(picture, is_diagnosed), list(enumerate(picture.scene.twins))
     ops = [(at, twin) for at, twin in twins if not all(map(is_source, lesson.nodes(twin)))]
     sources = [(at, twin) for at, twin in twins if all(map(is_source, lesson.nodes(twin)))]
     backward = [
@@ -84,8 +86,8 @@ def _source(origin: Origin) -> dict[str, Any] | None:
 
 
 class _Lesson:
-    def __init__(self, picture: Picture) -> None:
-        self.equations = picture.equations
+    def __init__(self, picture: Picture, is_diagnosed: bool) -> None:
+        self.equations, self.is_diagnosed = picture.equations, is_diagnosed
         self.subject, self.function = self.equations.subject, self.equations.forward
         self.target = self.equations.goal
 
@@ -110,8 +112,11 @@ class _Lesson:
         title = nodes[0].op.name if len(nodes) == 1 else f"{len(nodes):,} ops"
         text = "They are folded into one card. The last ones are:" if len(nodes) > 1 else ""
         culprit = next((n for n in nodes if self._turns_faulty(*self._forward_flow(n))), None)
-        if culprit:
-            nodes, text = [culprit], f"{_FAULT} {culprit.op.name} has finite operands."
+        if culprit and not self.is_diagnosed:
+            text = f"{_FAULT} {culprit.op.name} has finite operands."
+        elif culprit and len(nodes) > 1:
+            text = _ONE_OF_A_FOLD
+        nodes = [culprit] if culprit else nodes
         rows = []
         for node in nodes[-_MAX_FOLDED_ROWS:]:
             results = self._forward_flow(node)[1]
@@ -138,10 +143,11 @@ class _Lesson:
         if ops:
             title = f"Backward: {ops[0].op.name if len(ops) == 1 else f'{len(ops):,} ops'}"
             text = "Each operand gets the adjoint × the local derivative."
-        if culprit:
+        if culprit and not self.is_diagnosed:
             text = f"{_FAULT} {culprit.op.name} receives a finite adjoint."
         elif len(ops) > 1:
-            text = "They are folded into one card. The first to run is:"
+            first = "They are folded into one card. The first to run is:"
+            text = _ONE_OF_A_FOLD if culprit else first
         elif any(value in self.subject.seeded for value in own):
             text = "The adjoint of this result arrives from outside."
         elif self.subject.table and self.subject.table.target in own:

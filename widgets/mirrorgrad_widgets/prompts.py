@@ -8,10 +8,16 @@ from typing import Any
 import numpy as np
 
 from mirrorgrad.debug.exercises.setting import MAX_ELEMENTS
+from mirrorgrad.ir.formula import expression, show_number
+from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.graph import Node, Value
-from mirrorgrad_render.equations import Equations, Term
+from mirrorgrad.ir.op import PARAM
+from mirrorgrad.ir.program import Program
+from mirrorgrad_render.equations import Equations, Term, plain_text
 from mirrorgrad_render.summaries import show_array, show_scalar
 from mirrorgrad_widgets.page import Data
+
+_MAX_CALLEES = 6
 
 
 def prompt_of(equations: Equations, value: Value) -> Data:
@@ -32,6 +38,7 @@ def prompt_of(equations: Equations, value: Value) -> Data:
         "law": law,
         "uses": [f"{equations.targets(node)} = {equations.definition(node)}" for node in users],
         "givens": _givens(equations, users),
+        "callees": _callees(equations.subject.program, users),
         "rules": rules or [f"No gradient passes from {equations.goal} to {equations.name(value)}."],
         "working": working,
     }
@@ -40,6 +47,34 @@ def prompt_of(equations: Equations, value: Value) -> Data:
 def _rule(equations: Equations, term: Term) -> str:
     rule = equations.rule(term)
     return "".join(span.text for span in rule[0]) if rule else equations.stand_in(term.user)
+
+
+def _callees(program: Program, users: Sequence[Node]) -> str:
+    """The functions that these ops run, as text. A saved page has no cell to read them in."""
+    names = list(dict.fromkeys(name for node in users for name in node.callees))
+    texts: list[str] = []
+    for name in names:
+        if name in program and len(texts) < _MAX_CALLEES:
+            names += [callee for callee in program[name].callees if callee not in names]
+            texts.append(_listing(program[name]))
+    return "\n".join(texts)
+
+
+def _listing(function: Function) -> str:
+    def listed(values: Sequence[Value]) -> str:
+        return ", ".join(map(name, values))
+
+    def name(value: Value) -> str:
+        number = function.literal(value)
+        return function.names[value] if number is None else show_number(number)
+
+    steps = [
+        f"{listed(node.results)} = {expression(function, node, list(map(name, node.args)))}"
+        for node in function.nodes
+        if node.op is not PARAM and node.types and node.results[0] in function.names
+    ]
+    head, end = f"{function.name}({listed(function.params)}):", f"return {listed(function.results)}"
+    return "\n  ".join(map(plain_text, [head, *steps, end]))
 
 
 def _givens(equations: Equations, users: Sequence[Node]) -> list[Data]:

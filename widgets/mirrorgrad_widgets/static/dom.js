@@ -65,3 +65,8 @@ export function onChange(draw) {
 export function hideStill(host, stillClass) {
   host.append(html("style", {}, `.${stillClass} { display: none; }`));
 }
+
+// Jupyter's shortcuts, such as D D to delete a cell, stop only at a mark on the focused element itself.
+export function keepKeys(root) {
+  root.addEventListener("focusin", ({ target }) => target.setAttribute("data-lm-suppress-shortcuts", "true"));
+}

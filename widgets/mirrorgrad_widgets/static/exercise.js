@@ -1,5 +1,5 @@
 // An exercise: the picture, the progress and the question on show. It needs no kernel.
-import { button, html } from "./dom.js";
+import { button, html, keepKeys } from "./dom.js";
 import { createGraph } from "./graph.js";
 import { mark } from "./marking.js";
 import { createQuestion, VERDICTS, written } from "./question.js";
@@ -7,7 +7,8 @@ import { createQuestion, VERDICTS, written } from "./question.js";
 const isSettled = ({ status }) => status === "right" || status === "revealed";
 
 function onCard({ prompt, question, numbers }) {
-  const forms = [4, 3].map((digits) => written(numbers, question.shape, digits));
+  const compact = (text) => (question.shape.length === 2 ? text.slice(1, -1).replaceAll("], [", "; ") : text);
+  const forms = [4, 3].map((digits) => compact(written(numbers, question.shape, digits)).replaceAll(",", ""));
   return forms.find((text) => text.length <= prompt.room) ?? (question.shape.length ? "[…]" : forms[1]);
 }
 
@@ -33,7 +34,7 @@ export function mountExercise(sheet, store, host) {
   const tools = html("div", { class: "mg-tools" }, score, html("nav", {}, ...steps), restart, ...graph.viewport.buttons);
   const root = html(
     "div",
-    { class: "mg-view mg-exercise", tabindex: -1, role: "group", "aria-label": "Exercise", "data-lm-suppress-shortcuts": "true" },
+    { class: "mg-view mg-exercise", tabindex: -1, role: "group", "aria-label": "Exercise" },
     html("div", { class: "mg-graph" }, tools, graph.viewport.element),
     panel.element,
   );
@@ -139,6 +140,7 @@ export function mountExercise(sheet, store, host) {
   restart.addEventListener("blur", () => (restart.textContent = "Start over"));
 
   panel.input.addEventListener("input", () => drafts.set(at, panel.input.value));
+  keepKeys(root);
   root.addEventListener("keydown", (event) => {
     if (event.altKey || event.ctrlKey || event.metaKey || event.key === "Tab") return;
     event.stopPropagation();

@@ -90,7 +90,8 @@ export function mark(paper, answers, revealed) {
       return { status: "wrong", hint: hint + (hasCommas ? say("commas") : ""), numbers: null };
     }
     const [status, hint] = judged(question, numbers, earlier.map((each) => `d_${each}`).join(" and "));
-    return { status, hint, numbers };
+    const ending = status === "wrong" && question.convention ? ` ${question.convention}` : "";
+    return { status, hint: hint + ending, numbers };
   }
 
   const [verdicts, blamed] = [new Map(), new Map()];

@@ -70,12 +70,12 @@ export function createQuestion({ onSubmit, onRule, onReveal }) {
     input.placeholder = question.shape.length ? question.form.split(",")[0] : "a number, then Enter";
     input.readOnly = isRevealed;
     if (isRevealed) input.value = written(numbers, question.shape);
-    rule.setAttribute("aria-pressed", showsRule);
+    rule.textContent = rule.title = rule.ariaLabel = showsRule ? "Hide the rule" : "Show the rule";
     if (reveal) reveal.disabled = isRevealed || status === "right";
 
     const [sign, word] = VERDICTS[told.status];
     verdict.dataset.status = told.status;
-    if (told.status === "blank") verdict.replaceChildren(`Give ${question.form}.`);
+    if (told.status === "blank") verdict.replaceChildren(`Give ${question.form}. ${question.convention}`);
     else verdict.replaceChildren(html("b", {}, `${sign} ${told.prompt.label}: ${word}. `), told.hint);
 
     const answer = isRevealed && given(prompt.label, inColumns(numbers, question.shape), "adjoint");
@@ -93,8 +93,9 @@ export function createQuestion({ onSubmit, onRule, onReveal }) {
       section(`${prompt.name} is used in`, ...lines(prompt.uses)),
       section("Your adjoints so far", html("div", { class: "mg-givens" }, ...adjoints)),
       section("From the forward pass", html("div", { class: "mg-givens" }, ...values)),
+      prompt.callees && section("It calls", html("div", { class: "mg-cells mg-callees" }, prompt.callees)),
     ];
-    facts.replaceChildren(...(prompt.uses.length ? uses : []));
+    facts.replaceChildren(...(prompt.uses.length ? uses.filter(Boolean) : []));
   }
 
   return { element, input, show };

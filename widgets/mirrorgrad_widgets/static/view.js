@@ -1,6 +1,6 @@
 // Puts a view together, on a model with anywidget's interface. The saved page brings its own model.
 import { createDebugger } from "./debugger.js";
-import { html } from "./dom.js";
+import { html, keepKeys } from "./dom.js";
 import { createPipeline } from "./pipeline.js";
 
 const WATCHED = ["index", "content", "frame", "ahead", "picture", "inspection", "error", "replies"];
@@ -47,8 +47,8 @@ export function mount(model, host) {
     tabindex: 0,
     role: "group",
     "aria-label": "Mirrorgrad view",
-    "data-lm-suppress-shortcuts": "true",
   });
+  keepKeys(root);
   const { ask, onReply } = createAsker(model, (isBusy) => root.setAttribute("aria-busy", isBusy));
 
   function setTrait(name, value) {

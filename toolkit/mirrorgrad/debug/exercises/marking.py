@@ -89,6 +89,8 @@ class _Marker:
             has_commas = isinstance(given, str) and re.search("[0-9],[0-9]+[ ;]", given)
             return Verdict("wrong", hint + WORDING["commas"] * bool(has_commas))
         status, hint = self._judged(question, numbers, " and ".join(f"d_{x}" for x in earlier))
+        if status == "wrong" and question.convention:
+            hint += f" {question.convention}"
         return Verdict(status, hint, numbers)
 
     def _judged(self, question: Question, numbers: list[float], earlier: str) -> tuple[Status, str]:

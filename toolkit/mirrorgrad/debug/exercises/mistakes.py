@@ -62,6 +62,18 @@ class Use:
             f"Sum over the broadcast axes, back to the shape of {self.name}."
         )
 
+    @property
+    def convention(self) -> str:
+        """What the student cannot work out here, because calculus does not settle it."""
+        if self.op == "custom_call":
+            return f"{self.statement} has its own rule, and the answer follows that rule."
+        if self.op in ("relu", "abs") and np.any(self.value == 0):
+            return f"At 0, the slope of {self.op} is taken to be 0."
+        if self.op in ("maximum", "minimum", "max", "min") and self.route.matrix is not None:
+            is_shared = (self.route.matrix > 0) & (self.route.matrix < 1)
+            return "A tie shares the gradient equally." * bool(is_shared.any())
+        return ""
+
     def slips(self) -> Iterator[Slip]:
         """The likeliest first. Those of one op come before those that any op allows."""
         matrix = self.route.matrix

@@ -64,6 +64,8 @@ class Question:
     misshapes: list[tuple[list[int], str]]
     #: The hint when no mistake fits.
     advice: str
+    #: A convention that the answer rests on, such as the slope at a kink. Hints end with it.
+    convention: str
     #: What kind of answer to give, in words.
     form: str
 

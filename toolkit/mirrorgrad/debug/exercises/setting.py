@@ -24,6 +24,8 @@ MAX_OPS, MAX_ELEMENTS = 80, 64
 #: The worst error of rounding to three digits.
 _BY_HAND = 0.005
 _ULPS = 8
+#: Their slopes can be a rounding error away from 0, however small the slope itself is.
+_CANCELLING = ("sin", "cos", "tanh", "sigmoid", "softmax", "log_softmax", "cross_entropy")
 
 
 def set_paper(solution: Solution, tolerance: float | None) -> tuple[Paper, dict[str, Value]]:
@@ -53,6 +55,14 @@ def _require_fit(solution: Solution) -> None:
             "an exercise cannot ask for adjoints that pass through a reference",
             "carry the value through mg.scan or mg.cond instead",
         ).at(effect.origin)
+    used = {
+        value
+        for node in forward.nodes
+        if any(result in solution.adjoints for result in node.results)
+        for value in (*node.args, *node.results)
+    }
+    if not used <= solution.values.keys():
+        raise _rewritten()
     for value, adjoint in solution.adjoints.items():
         name, origin = forward.names.get(value, "the result"), forward.nodes[value.node].origin
         if not 0 < adjoint.size <= MAX_ELEMENTS:
@@ -65,6 +75,13 @@ def _require_fit(solution: Solution) -> None:
                 f"the adjoint of {name} is NaN or inf at these arguments, so it has no answer",
                 "choose other arguments; mg.diagnose says where it starts",
             ).at(origin)
+
+
+def _rewritten() -> UnsupportedError:
+    return UnsupportedError(
+        "a pass has removed or merged steps of this backward pass, so they cannot be asked for",
+        "pass the function itself, or the program from before passes.gradient",
+    )
 
 
 def _without_influence(solution: Solution) -> list[Value]:
@@ -89,6 +106,8 @@ def _without_influence(solution: Solution) -> list[Value]:
 class _Setter:
     def __init__(self, solution: Solution) -> None:
         self.solution, self.forward = solution, solution.table.forward
+        if solution.table.target not in solution.adjoints:
+            raise _rewritten()
         self.goal = self.forward.names[solution.table.target]
         zeros = {v: np.zeros_like(solution.values[v]) for v in _without_influence(solution)}
         self.adjoints = zeros | dict(solution.adjoints)
@@ -108,8 +127,12 @@ class _Setter:
             _fixed(route.sent) if route.matrix is None else self._part(route, route.matrix)
             for route in (use.route for use in uses)
         ]
+        sent = [use.route.sent for use in uses]
         if value == self.solution.table.target:
-            parts.append(_fixed(np.ones(1)))
+            sent.append(np.ones(1))
+            parts.append(_fixed(sent[-1]))
+        if np.max(abs(sum(sent) - right.ravel())) > 1e-3 * np.max(sum(map(abs, sent))):
+            raise _rewritten()
         self.noise[value] = self._noise(right, uses)
         misshapes = [([*use.out.shape], use.broadcast_hint) for use in uses if use.is_broadcast]
         if right.ndim == 2:
@@ -123,6 +146,7 @@ class _Setter:
             upstream=[*upstream], parts=parts,
             mistakes=[each for each in self._mistakes(value, parts) if _is_finite(each.extra)],
             misshapes=misshapes, advice=self._advice(value), form=_form(right.shape),
+            convention=" ".join(dict.fromkeys(filter(None, (use.convention for use in uses)))),
         )  # fmt: skip
 
     def _part(self, route: Route, matrix: np.ndarray, constant: np.ndarray | None = None) -> Part:
@@ -143,7 +167,7 @@ class _Setter:
             if route.matrix is not None:
                 inherited = np.concatenate([self.noise[result] for result in route.results])
                 noise += abs(route.matrix) @ (inherited + ulps * size)
-            if use.op in ("sin", "cos"):
+            if use.op in _CANCELLING:
                 noise += ulps * size
         return np.nan_to_num(noise, posinf=0)
 
@@ -152,7 +176,8 @@ class _Setter:
         nothing, every = _fixed(np.zeros(right.size)), range(len(parts))
         others = [[at for at in every if at != left_out] for left_out in every]
         if len(uses) > 1:
-            fork = f"{name} is used {len(uses)} times, and its adjoint is the sum over all uses."
+            times = "twice" if len(uses) == 2 else f"{len(uses)} times"
+            fork = f"{name} is used {times}, and its adjoint is the sum over all uses."
             for at, use in enumerate(uses):
                 is_repeat = sum(other.route.node is use.route.node for other in uses) > 1
                 which = f"one of the uses in {use.statement}" if is_repeat else use.statement
@@ -183,7 +208,7 @@ class _Setter:
         if len(matrices) == len(uses) > 1:
             hint = "The upstream factors are missing: you summed the local derivatives alone. "
             hint += f"Multiply each by its own of {listed(use.upstream for use in uses)}."
-            yield Mistake(hint, [], _fixed(sum(matrix.sum(axis=1) for matrix in matrices)))
+            yield Mistake(hint, [], _fixed(np.hstack(matrices).sum(axis=1)))
 
     def _advice(self, value: Value) -> str:
         name, uses = self.forward.names[value], self.uses[value]
