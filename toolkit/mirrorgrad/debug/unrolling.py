@@ -123,8 +123,10 @@ class _Unroller:
         if op is tapes.unpack:
             held = tapes.entries(args[0], len(node.types))
             return [self._unpacked(x, type_, node, context) for x, type_ in zip(held, node.types)]
-        if op is control.cond or op is control.guard:
+        if op is control.cond:
             args = [args[0].value, *args[1:]]
+        elif op is control.guard:
+            args = [arg.value for arg in args]
         assert isinstance(op, StructuralOp)
         results = op.evaluate(node.types, *args, **attrs)
         if not op.calls:

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from mirrorgrad.errors import StructureError, UnsupportedError
+from mirrorgrad.ir.graph import Node
 from mirrorgrad.ir.library import Library
-from mirrorgrad.ir.op import CONST
+from mirrorgrad.ir.op import attr_key
+from mirrorgrad.ir.program import reachable
 from mirrorgrad.nn.module import Module, Parameter
 from mirrorgrad.origin import definition_of
 from mirrorgrad.trace.subroutine import Body, trace_body
@@ -50,11 +52,22 @@ def trace_repeatable(
 
 
 def _steps(body: Body) -> list[Any]:
-    """Each op with its settings. Equal functions share a name, so a loop's body counts too."""
-    return [
-        node.attrs["value"].tobytes() if node.op is CONST else (node.op.name, repr(node.attrs))
-        for node in body.trace.builder.nodes
-    ]
+    """Each op with its settings. Callees count by what they compute, since their names differ."""
+    library, numbers = body.trace.library, dict[str, int]()
+
+    def step(node: Node) -> Any:
+        callees = {
+            role: numbers.setdefault(name, len(numbers))
+            for role, name in zip(node.op.callee_attrs, node.callees)
+        }
+        return node.op, node.args, attr_key({**node.attrs, **callees})
+
+    def with_callees(node: Node) -> Any:
+        new = [library[name] for name in node.callees if name not in numbers]
+        called = reachable(new, library.__getitem__)
+        return step(node), [(f.results, list(map(step, f.nodes))) for f in called]
+
+    return list(map(with_callees, body.trace.builder.nodes))
 
 
 def _plain_numbers(model: Module) -> _Numbers:
