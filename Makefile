@@ -12,7 +12,7 @@ demo: .venv-notebook/ready
 	.venv-notebook/bin/mirrorgrad demo $(ARGS)
 
 lab: .venv-notebook/ready
-	.venv-notebook/bin/jupyter lab tutorials $(ARGS)
+	.venv-notebook/bin/mirrorgrad lab $(ARGS)
 
 test: $(TEST_ENV)/ready
 	$(TEST_ENV)/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)

@@ -8,14 +8,10 @@ import numpy as np
 
 from mirrorgrad import nn, optim
 from mirrorgrad.display import explore
-from mirrorgrad.errors import ArgumentError, MirrorgradError
+from mirrorgrad.errors import ArgumentError, MissingExtraError
 from mirrorgrad.nn.randomness import seed
 from mirrorgrad.train.trainer import Trainer
 from mirrorgrad.viewer import announce
-
-
-class MissingPackageError(MirrorgradError, ImportError):
-    """An optional dependency is not installed."""
 
 
 class Digits(nn.Module):
@@ -35,7 +31,7 @@ def split_digits() -> list[np.ndarray]:
         from sklearn.datasets import load_digits
         from sklearn.model_selection import train_test_split
     except ImportError:
-        raise MissingPackageError(
+        raise MissingExtraError(
             "the demo takes its digits from scikit-learn, which is not installed",
             'in your clone of Mirrorgrad, run: pip install ".[notebook]"',
         ) from None
