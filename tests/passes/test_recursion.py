@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import mirrorgrad as mg
 from mirrorgrad import passes
 from mirrorgrad.runtime import frames
+from mirrorgrad.runtime.compiler.prepare import Prepared
 from passes.blame import ops_of, refused
 
 MODES = pytest.mark.parametrize("mode", ["first_order", "higher_order"])
@@ -134,6 +135,19 @@ def test_checkpoint_gives_equal_gradients_and_marks_what_it_repeats(mode):
     repeated = [n.op.name for n in opened[opened.entry].nodes if n.origin.recomputed]
     assert repeated.count("tanh") == 2
     assert not any(node.origin.recomputed for node in plain[plain.entry].nodes)
+
+
+def test_the_compiler_keeps_each_repeat_of_nested_checkpoints():
+    """Merged, the repeats would all be held at once, and nesting would save no memory."""
+
+    def sines(x, count):
+        half = mg.checkpoint(lambda x: sines(x, count // 2))
+        return np.sin(x) if count == 1 else half(half(x))
+
+    program = passes.gradient(mg.trace(lambda x: sines(x, 8), 1.0))
+    compiled = Prepared(program, program.entry).lowered(program.entry)
+    # All 8 go forward, and then the first half of each half and each quarter is repeated.
+    assert [node.op.name for node in compiled.nodes].count("sin") == 8 + 2 * 2 + 4 * 1
 
 
 def test_endless_recursion_meets_the_depth_limit(monkeypatch, executor):

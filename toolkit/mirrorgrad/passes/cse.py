@@ -20,12 +20,17 @@ def cse(program: Program) -> Program:
 
 def without_repeats(function: Function, library: Library) -> Function:
     rewriter = Rewriter(function, library.builder())
-    seen: dict[Hashable, list[Value]] = {}
+    computed: dict[Hashable, list[Value]] = {}
+    # Only within one stretch of recomputing. Nested checkpoints repeat their work more than once.
+    recomputed: dict[Hashable, list[Value]] = {}
 
     def visit(node: Node, args: list[Value]) -> list[Value]:
         if node.effect:
             return rewriter.keep(node, args)
-        key = node.op, tuple(args), attr_key(node.attrs), node.origin.recomputed
+        if args and not node.origin.recomputed:
+            recomputed.clear()
+        seen = recomputed if node.origin.recomputed else computed
+        key = node.op, tuple(args), attr_key(node.attrs)
         if key not in seen:
             seen[key] = rewriter.keep(node, args)
         return seen[key]
