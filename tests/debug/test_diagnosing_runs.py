@@ -69,6 +69,34 @@ def test_the_noise_of_single_samples_is_not_divergence(seed):
     assert report.ok, report
 
 
+def test_a_batch_that_breaks_only_the_gradient_is_not_blamed_on_the_update_before():
+    def length(vectors, targets):
+        return np.mean(np.sqrt(np.sum(vectors**2, axis=1)))
+
+    x = X.copy()
+    x[37] = 0
+    mg.seed(0)
+    model = nn.Linear(3, 2, bias=False)
+    trainer = mg.Trainer(model, length, optim.SGD(0.01), executor="interpreter")
+    run = trainer.fit(x, Y, batch_size=16, shuffle=False, progress=False)
+    (finding,) = mg.diagnose(run).findings
+    assert np.isfinite(run.losses).all()
+    assert (finding.op, finding.step) == ("sqrt", 2)
+    assert finding.message.endswith("so it is this batch.")
+
+
+def test_an_update_that_leaves_the_domain_is_blamed():
+    def log(predictions, targets):
+        return np.mean(np.log(predictions))
+
+    model = nn.Linear(1, 1, bias=False)
+    model.weight = np.float32([[1]])
+    trainer = mg.Trainer(model, log, optim.SGD(0.2), executor="interpreter")
+    run = trainer.fit(np.ones((4, 1)), np.ones((4, 1)), epochs=10, progress=False)
+    finding = mg.diagnose(run).findings[0]
+    assert f"update of step {len(run) - 2} " in finding.message
+
+
 def test_a_nan_in_the_data_is_traced_to_its_row(executor):
     x = X.copy()
     x[37, 1] = np.nan

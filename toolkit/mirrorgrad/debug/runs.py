@@ -118,7 +118,8 @@ class RunExaminer:
             f"{number(self.losses[t - 1])}."
         )
         if self._can_compare(t - 1, t):
-            if np.isfinite(self._loss_with(t, t - 1)):
+            # The loss alone would not tell, since the fault may be only in a gradient.
+            if not nonfinite(unroll(self._moved(t, t - 1)).backward()):
                 return f"{text} The update of step {t - 1} took the parameters to this point."
             return f"{text} It fails on the parameters of the step before too, so it is this batch."
         return text
@@ -129,14 +130,17 @@ class RunExaminer:
             other.arrays[at].shape for at in other.wanted
         ]
 
-    def _loss_with(self, t: int, other: int, share: float = 1.0) -> float:
-        """The loss on the batch of step `t`, with the parameters moved towards another step's."""
+    def _moved(self, t: int, other: int, share: float = 1.0) -> Subject:
+        """Step `t` on its own batch, with the parameters moved towards another step's."""
         here, there = self.subject(t), self.subject(other)
         arrays = list(here.arrays)
         for at, source in zip(here.wanted, there.wanted):
             target = there.arrays[source]
             arrays[at] = target if share == 1 else arrays[at] + share * (target - arrays[at])
-        moved = here._replace(arrays=arrays)
+        return here._replace(arrays=arrays)
+
+    def _loss_with(self, t: int, other: int, share: float = 1.0) -> float:
+        moved = self._moved(t, other, share)
         result = run_program(moved.program, *moved.arguments, entry=moved.entry)
         return float(result[0] if isinstance(result, tuple) else result)
 
