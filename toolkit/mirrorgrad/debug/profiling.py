@@ -86,8 +86,10 @@ class Profile:
         return optional_module("pandas").DataFrame([asdict(node) for node in self.nodes])
 
     def _title(self) -> str:
+        nodes, kernels = len(self.nodes), len(self.kernels)
         return (
-            f"{len(self.nodes)} nodes in {len(self.kernels)} kernels: {self.flops:,} FLOPs, "
+            f"{nodes} node{'s' * (nodes != 1)} in {kernels} kernel{'s' * (kernels != 1)}: "
+            f"{self.flops:,} FLOPs, "
             f"predicted {self.predicted * 1e6:,.1f} µs, measured {self.measured * 1e6:,.1f} µs"
         )
 
