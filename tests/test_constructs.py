@@ -98,7 +98,8 @@ CONSTRUCTS = {
         lambda h: mg.scan(lambda c, row: (np.tanh(c * c + row),) * 2, np.zeros(3), h)[1], running
     ),
     "while_loop": stateless(
-        lambda h: mg.while_loop(lambda h: np.sum(h * h) >= 0.2, lambda h: np.sin(h) * 0.6, h), shrunk
+        lambda h: mg.while_loop(lambda h: np.sum(h * h) >= 0.2, lambda h: np.sin(h) * 0.6, h),
+        shrunk,
     ),
     "references": stateless(through_a_reference, lambda h: np.sin(h) * h + h),
     "references in a branch": stateless(reference_in_a_branch, lambda h: np.sin(h) * h + h),

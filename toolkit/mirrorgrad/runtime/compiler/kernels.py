@@ -10,7 +10,7 @@ import ast
 import functools
 import inspect
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -74,11 +74,23 @@ def kernel_source(
     return "def kernel(args, start, stop):\n" + "".join(f"    {line}\n" for line in (*lines, *body))
 
 
+class _WithNumbers(ast.NodeTransformer):
+    """A kernel is compiled from its source alone, so its module's constants are written out."""
+
+    def __init__(self, module: Mapping[str, Any]) -> None:
+        self._module = module
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        value = self._module.get(node.id)
+        return ast.Constant(value) if node.id.isupper() and type(value) is int else node
+
+
 @functools.cache
 def written_kernel(body: Callable[..., int], dtypes: tuple[np.dtype, ...]) -> str:
     """The kernel for a loop that is written as a Python function of buffers and then sizes."""
     definition = ast.parse(textwrap.dedent(inspect.getsource(body))).body[0]
     assert isinstance(definition, ast.FunctionDef)
+    _WithNumbers(body.__globals__).visit(definition)
     names = [arg.arg for arg in definition.args.args if arg.arg not in ("args", "start", "stop")]
     statements = definition.body[bool(ast.get_docstring(definition)) :]
     lines = "\n".join(map(ast.unparse, statements)).splitlines()

@@ -20,10 +20,20 @@ from mirrorgrad.runtime.compiler.kernels import written_kernel
 from mirrorgrad.runtime.compiler.native.buffers import address_of, at_address
 from mirrorgrad.runtime.compiler.native.calls import call_kernel, clock
 
-_SLICE = 0.05
-# The driver is compiled from its source alone, so it writes these as numbers.
-_DONE, _PAUSED = 0, 2
+_SLICE_NANOSECONDS = 50_000_000
+_DONE, _REFUSED, _PAUSED = 0, 1, 2
+
+# The table begins with where to resume, and a scan's step. Records follow, each led by its kind.
+_RESUME, _STEP, _FIRST_RECORD = 0, 1, 2
 _LAUNCH, _AGAIN, _END = 0, 1, 2
+# The end of a scan's body.
+_LENGTH, _BODY, _AFTER_AGAIN = 1, 2, 3
+# A launch, whose first four fields are the job that threads share. After its pointers come the
+# kernel's arguments: room for each pointer's address, and the sizes.
+_KERNEL, _START, _STOP, _SHARED, _COST, _NUMBER, _POINTER_COUNT, _SIZE_COUNT, _POINTERS = range(
+    1, 10
+)
+_SLOT, _OFFSET, _PER_STEP, _PER_PARITY, _POINTER_LENGTH = range(5)
 
 
 class Pointer(NamedTuple):
@@ -36,36 +46,37 @@ class Pointer(NamedTuple):
 
 
 def _drive(table: Any, start: int, stop: int, share: int, pool: int, timing: int) -> int:
-    """`start` is the address of the slots. The table begins with where to resume, and the step."""
+    """`start` is the address of the slots."""
     slots = at_address(start)
-    at, step, budget = table[0], table[1], 50_000_000
-    while table[at] != 2:
+    at, step, budget = table[_RESUME], table[_STEP], _SLICE_NANOSECONDS
+    while table[at] != _END:
         if budget < 0:
-            table[0], table[1] = at, step
-            return 2
-        if table[at] == 1:  # the end of a scan's body: its length, and where it begins
+            table[_RESUME], table[_STEP] = at, step
+            return _PAUSED
+        if table[at] == _AGAIN:
             step, budget = step + 1, budget - 10
-            if step < table[at + 1]:
-                at = table[at + 2]
+            if step < table[at + _LENGTH]:
+                at = table[at + _BODY]
             else:
-                at, step = at + 3, 0
+                at, step = at + _AFTER_AGAIN, 0
             continue
-        count, pointers, arguments = table[at + 7], at + 9, at + 9 + 4 * table[at + 7]
+        count = table[at + _POINTER_COUNT]
+        arguments = at + _POINTERS + _POINTER_LENGTH * count
         for i in range(count):
-            p = pointers + 4 * i
-            moved = table[p + 2] * step + table[p + 3] * (step & 1)
-            table[arguments + i] = slots[table[p]] + table[p + 1] + moved
-        began = clock() if timing else 0
-        if table[at + 4]:  # the launch's first four entries are the job that threads share
-            table[at + 4] = address_of(table, arguments)
-            call_kernel(share, address_of(table, at + 1), pool, 0)
-        elif call_kernel(table[at + 1], address_of(table, arguments), table[at + 2], table[at + 3]):
-            return 1
+            p = at + _POINTERS + _POINTER_LENGTH * i
+            moved = table[p + _PER_STEP] * step + table[p + _PER_PARITY] * (step & 1)
+            table[arguments + i] = slots[table[p + _SLOT]] + table[p + _OFFSET] + moved
+        began, given = clock() if timing else 0, address_of(table, arguments)
+        if table[at + _SHARED]:
+            table[at + _SHARED] = given
+            call_kernel(share, address_of(table, at + _KERNEL), pool, 0)
+        elif call_kernel(table[at + _KERNEL], given, table[at + _START], table[at + _STOP]):
+            return _REFUSED
         if timing:
-            at_address(timing)[table[at + 6]] += clock() - began
-        budget -= table[at + 5]
-        at = arguments + count + table[at + 8]
-    return 0
+            at_address(timing)[table[at + _NUMBER]] += clock() - began
+        budget -= table[at + _COST]
+        at = arguments + count + table[at + _SIZE_COUNT]
+    return _DONE
 
 
 @functools.cache
@@ -77,7 +88,7 @@ def _driver() -> Any:
 
 class Table:
     def __init__(self) -> None:
-        self._entries = [2, 0]
+        self._entries = [_FIRST_RECORD, 0]
         self._is_shared = False
         #: While this is an array, each launch adds its time to the entry with its number.
         self.times: np.ndarray | None = None
@@ -88,7 +99,8 @@ class Table:
     ) -> None:  # fmt: skip
         is_shared = is_shared and extent > 1 and threads.worker_count() > 0
         self._is_shared |= is_shared
-        parts = min(math.ceil(seconds / _SLICE), extent)  # a long launch is cut up, to pause within
+        # A long launch is cut up, to pause within it.
+        parts = min(math.ceil(seconds * 1e9 / _SLICE_NANOSECONDS), extent)
         for part in range(parts):
             self._entries += [
                 _LAUNCH, address, extent * part // parts, extent * (part + 1) // parts, is_shared,
@@ -110,7 +122,7 @@ class Table:
         args = (ctypes.c_int64 * 4)(ctypes.addressof(table), *(pool.addresses if pool else (0, 0)))
 
         def run(slots: Any) -> bool:
-            table[0], table[1] = 2, 0
+            table[_RESUME], table[_STEP] = _FIRST_RECORD, 0
             args[3] = 0 if self.times is None else self.times.ctypes.data
             status = _PAUSED
             while status == _PAUSED:

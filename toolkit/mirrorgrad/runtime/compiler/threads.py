@@ -31,9 +31,10 @@ from mirrorgrad.runtime.compiler.native.calls import (
 
 _MOST_THREADS = 4
 _SECONDS_OF_REST = 0.25
-# The pool's entries. Those that different threads write lie on different cache lines. The kernel
-# is compiled from its source alone, so it writes these as numbers.
+# The pool's entries. Those that different threads write lie on different cache lines.
 _UNCLAIMED, _JOB, _FINISHED, _OWNED, _PARTS, _NANOSECONDS_LOST, _ALLOWED = 0, 1, 16, 32, 33, 34, 48
+# A job's entries.
+_KERNEL, _FIRST, _END, _ARGUMENTS = range(4)
 
 
 def worker_count() -> int:
@@ -45,36 +46,36 @@ def worker_count() -> int:
 
 
 def _share(args: Any, start: int, stop: int) -> int:
-    """With `stop` = 0, run the job in `args`: (kernel, first piece, end, its arguments).
+    """With `stop` = 0, run the job in `args`.
 
     Otherwise be a worker, until there has been nothing to do for `stop` nanoseconds. `start` is the
     address of the pool.
     """
     pool, part, since, own_time = at_address(start), -1, clock(), 0
     if stop == 0:
-        if pool[48] == 0 or not atomic_swap(pool, 32, 0, 1):  # resting, or in use by another thread
-            return call_kernel(args[0], args[3], args[1], args[2])
-        pool[1], pool[16], part = address_of(args, 0), 0, 0
-        atomic_add(pool, 0, pool[33] - 1)
+        # The workers may be resting, or in use by another thread.
+        if pool[_ALLOWED] == 0 or not atomic_swap(pool, _OWNED, 0, 1):
+            return call_kernel(args[_KERNEL], args[_ARGUMENTS], args[_FIRST], args[_END])
+        pool[_JOB], pool[_FINISHED], part = address_of(args, 0), 0, 0
+        atomic_add(pool, _UNCLAIMED, pool[_PARTS] - 1)
     while True:
         if part >= 0:
-            job, parts = at_address(pool[1]), pool[33]
-            first, count = job[1], job[2] - job[1]
-            call_kernel(
-                job[0], job[3], first + count * part // parts, first + count * (part + 1) // parts
-            )
-            atomic_add(pool, 16, 1)
+            job, parts = at_address(pool[_JOB]), pool[_PARTS]
+            first, count = job[_FIRST], job[_END] - job[_FIRST]
+            low, high = first + count * part // parts, first + count * (part + 1) // parts
+            call_kernel(job[_KERNEL], job[_ARGUMENTS], low, high)
+            atomic_add(pool, _FINISHED, 1)
             own_time, since = clock() - since, clock()
-        part = atomic_read(pool, 0)
-        if part == 0 and (stop == 0 or clock() - since > stop or atomic_read(pool, 48) == 0):
+        part = atomic_read(pool, _UNCLAIMED)
+        if part == 0 and (stop == 0 or clock() - since > stop or atomic_read(pool, _ALLOWED) == 0):
             break
-        if part == 0 or not atomic_swap(pool, 0, part, part - 1):
+        if part == 0 or not atomic_swap(pool, _UNCLAIMED, part, part - 1):
             part = -1
     if stop == 0:
-        while atomic_read(pool, 16) < pool[33]:
+        while atomic_read(pool, _FINISHED) < pool[_PARTS]:
             pass
-        pool[34] += max(clock() - since - own_time - 500_000, 0)
-        atomic_add(pool, 32, -1)
+        pool[_NANOSECONDS_LOST] += max(clock() - since - own_time - 500_000, 0)
+        atomic_add(pool, _OWNED, -1)
     return 0
 
 

@@ -16,7 +16,6 @@ from numba import types
 from mirrorgrad.runtime.compiler.native.emitting import INT, Code, native
 
 FOR_KERNELS = [
-    "DEPTH",
     "gather_panel",
     "multiply_panel",
     "pack_panel",
