@@ -1,4 +1,4 @@
-"""`mirrorgrad show`: a program's text or a saved run, as a page or a picture."""
+"""`mirrorgrad show`: a program's text, an ONNX model or a saved run, as a page or a picture."""
 
 from __future__ import annotations
 
@@ -9,13 +9,18 @@ import webbrowser
 from pathlib import Path
 
 from mirrorgrad.display import draw, explain, explore
-from mirrorgrad.errors import ArgumentError
+from mirrorgrad.errors import ArgumentError, MirrorgradError
+from mirrorgrad.interop.onnx_in import from_onnx
 from mirrorgrad.interop.relax import from_relax
+from mirrorgrad.ir.dims import Size
 from mirrorgrad.ir.parser import parse
 from mirrorgrad.ir.program import Program
+from mirrorgrad.ir.types import bind_sizes
+from mirrorgrad.nn.backbone import trace_model
 from mirrorgrad.train.run import Run
 
 _RELAX = re.compile(rb"ir_module|@R\.function")
+_OPEN_SIZE = 64
 
 
 def read_file(path: Path) -> Program | Run:
@@ -25,12 +30,31 @@ def read_file(path: Path) -> Program | Run:
             start = file.read(65_536)
     except OSError as error:
         raise ArgumentError(
-            f"cannot read {path}: {error.strerror}", "name a program's text or a saved run"
+            f"cannot read {path}: {error.strerror}",
+            "name a program's text, an ONNX model or a saved run",
         ) from None
     # A safetensors file starts with a length of eight bytes, and then a JSON object.
     if start[7:9] == b"\0{":
         return Run.load(path)
+    # An ONNX file starts with its version, whose tag is a backspace, as no text does.
+    if start[:1] == b"\b" or path.suffix == ".onnx":
+        return _onnx_program(path)
     return from_relax(path) if _RELAX.search(start) else parse(path)
+
+
+def _onnx_program(path: Path) -> Program:
+    """The model on the input types that it declares, with its weights as the trained arguments."""
+    model = from_onnx(path)
+    types = list(model.input_types.values())
+    names = {n for t in types for dim in t.shape if isinstance(dim, Size) for n in dim.names}
+    try:
+        return trace_model(model, types, training=False).program
+    except MirrorgradError:
+        if not names:
+            raise
+    print(f"The graph needs numbers for {', '.join(sorted(names))}, so each is {_OPEN_SIZE} here.")
+    types = [bind_sizes(type_, dict.fromkeys(names, _OPEN_SIZE)) for type_ in types]
+    return trace_model(model, types, training=False).program
 
 
 def show_file(path: Path, output: Path | None, entry: str | None, open_browser: bool) -> None:

@@ -1,8 +1,32 @@
-"""Reading an ONNX model as an `nn.Module`. The onnx package is loaded only when one is read.
+"""Reading an ONNX model as an `nn.Module`. All the rest of this is loaded when one is read.
 
-file -> `files` -> proto -> `reading` -> Graph -> `evaluation`, with `ops/` -> arrays or a trace
+`files` opens the model, `reading` checks it and makes a `Graph`, and `roles` picks its parameters.
+Each call of the `module` is an `evaluation`, which runs the nodes by their definitions in `ops/`.
 """
 
-from mirrorgrad.interop.onnx_in.module import OnnxModule, from_onnx
+from __future__ import annotations
 
-__all__ = ["OnnxModule", "from_onnx"]
+import os
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mirrorgrad.interop.onnx_in.module import OnnxModule
+
+__all__ = ["from_onnx"]
+
+
+def from_onnx(path_or_proto: str | os.PathLike[str] | Any) -> OnnxModule:
+    """An ONNX model of opset 13 or later, as an `nn.Module` to call, draw, diagnose and train.
+
+    It takes a path, an `onnx.ModelProto`, or the bytes of one. Float initializers become
+    parameters under their own names, except that running statistics become buffers, and settings
+    such as the bounds of a Clip stay constant. Several outputs come back as a tuple.
+
+    >>> model = from_onnx("classifier.onnx")
+    >>> Trainer(model, nn.CrossEntropyLoss(), optim.Adam()).fit(x, y, batch_size=32)
+    """
+    from mirrorgrad.interop.onnx_in.files import open_model
+    from mirrorgrad.interop.onnx_in.module import OnnxModule
+    from mirrorgrad.interop.onnx_in.reading import read_model
+
+    return OnnxModule(read_model(*open_model(path_or_proto)))

@@ -15,12 +15,13 @@ from typing import Any
 import numpy as np
 
 from mirrorgrad.errors import MirrorgradError
-from mirrorgrad.interop.onnx_in.evaluation import Evaluation, plain_values
+from mirrorgrad.interop.onnx_in.evaluation import Evaluation
 from mirrorgrad.interop.onnx_in.graph import Graph, Node
 from mirrorgrad.interop.onnx_in.ops.shapes import target_shape
 from mirrorgrad.ir.dims import Shape
 from mirrorgrad.ir.recording import computing
 from mirrorgrad.ir.types import TensorType
+from mirrorgrad.trace.variables import Variable
 
 _PARTS = 3
 #: The error that is allowed, as a share of how much the results differ from sample to sample.
@@ -33,12 +34,17 @@ _FILLED = {"Expand": (0,), "RNN": (5,), "GRU": (5,), "LSTM": (5, 6)}
 class Widening:
     """What has to change in a graph for it to take any batch size."""
 
-    #: The values that are constants of the file.
+    #: The size that it was exported with.
+    batch: int
+    #: The values that are made from constants alone.
     literals: set[str]
     #: The shapes before and after each Reshape, at the exported batch size.
     reshapes: dict[Node, tuple[Shape, Shape]] = field(default_factory=dict)
     #: New targets, with -1 for the size that holds the batch.
     targets: dict[Node, np.ndarray] = field(default_factory=dict)
+    #: For the latest axis of each size that holds the batch, the product of what it has merged
+    #: ahead of the batch: 5 for an axis of 5 steps times the batch.
+    merged: dict[int, int] = field(default_factory=dict)
     #: False if one pass over a larger batch does not give the right results.
     is_sound: bool = False
     #: Whether every result has the batch on its first axis.
@@ -53,12 +59,15 @@ class Widening:
     def guess(self, node: Node, inputs: list[Any]) -> list[Any]:
         if node in self.reshapes and inputs[0].shape != self.reshapes[node][0]:
             before, after = self.reshapes[node]
-            written = inputs[1].tolist()
-            follows = any(new not in (old, -1) for old, new in zip(after, written))
-            if not follows and after:  # a target that was computed from the shape needs no help
-                grown = next(at for at, size in enumerate(before) if size != inputs[0].shape[at])
-                place = _place_of_batch(math.prod(before[:grown]), after)
+            grown = next(at for at, size in enumerate(before) if size != inputs[0].shape[at])
+            outer = math.prod(before[:grown]) * self.merged.get(before[grown], 1)
+            # A target that was computed from the shape has followed it, and needs no help.
+            written = enumerate(zip(after, inputs[1].tolist()))
+            place = next((at for at, (old, new) in written if new not in (old, 0, -1)), None)
+            if place is None:
+                place = _place_of_batch(self.batch, outer, after)
                 self.targets[node] = np.array([*after[:place], -1, *after[place + 1 :]])
+            self.merged[after[place]] = max(outer // math.prod(after[:place]), 1)
         return self.adapt(node, inputs)
 
     def adapt(self, node: Node, inputs: list[Any]) -> list[Any]:
@@ -71,13 +80,13 @@ class Widening:
         return [_shrunk(x) if may_shrink else x for x, may_shrink in zip(inputs, is_literal)]
 
 
-def _place_of_batch(outer: int, shape: Shape) -> int:
-    """The axis of `shape` that holds the batch, if `outer` elements' worth of axes precede it."""
-    for at in range(len(shape)):
-        if math.prod(shape[:at]) == outer and at < len(shape) - 1:
-            return at
-        if math.prod(shape[: at + 1]) > outer:  # it is merged with its neighbours
-            return at - 1 if at and math.prod(shape[:at]) == outer else at
+def _place_of_batch(batch: int, outer: int, shape: Shape) -> int:
+    """The axis of `shape` that holds the batch, if the sizes ahead of it multiply to `outer`."""
+    for at, size in enumerate(shape):
+        if math.prod(shape[: at + 1]) > outer or (math.prod(shape[:at]), size) == (outer, batch):
+            # A batch of 1 between two axes could be part of either. The last is for features.
+            is_features = 0 < at == len(shape) - 1 and size > 1 and math.prod(shape[:at]) == outer
+            return at - 1 if batch == 1 and is_features else at
     return len(shape) - 1
 
 
@@ -92,8 +101,12 @@ def find_widening(
     """`types` are the inputs' at the exported batch size. `batched` names those that grow."""
     generator = np.random.default_rng(0)
     literals = {name for name, value in held.items() if isinstance(value, np.ndarray)}
-    literals.update(node.outputs[0] for node in graph.all_nodes() if node.op == "Constant")
-    widening, values = Widening(literals), plain_values(held)
+    for node in graph.all_nodes():
+        if literals.issuperset(node.needs) and not node.op.startswith("Random"):
+            literals.update(node.outputs)
+    size = types[batched[0]].shape[0]
+    widening = Widening(size, literals)
+    values = {name: x.array if isinstance(x, Variable) else x for name, x in held.items()}
     for name, array in values.items():  # weights that start at zero would hide a wrong guess
         if name not in literals and not array.any():
             values[name] = generator.uniform(0.01, 0.1, array.shape).astype(array.dtype)
@@ -107,8 +120,7 @@ def find_widening(
 
     try:
         one_by_one = list(zip(*(run(part, widening.observe) for part in parts)))
-        size = types[batched[0]].shape[:1]
-        widening.has_batched_results = all(each[0].shape[:1] == size for each in one_by_one)
+        widening.has_batched_results = all(each[0].shape[:1] == (size,) for each in one_by_one)
         verdicts = list(map(_agrees, run(whole, widening.guess), one_by_one))
     except MirrorgradError:
         return widening

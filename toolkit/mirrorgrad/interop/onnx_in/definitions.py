@@ -52,4 +52,8 @@ def _read(node: Node, types: Sequence[Any]) -> Graph:
         )
     attributes = schema.attributes.items()
     defaults = {name: each.default_value for name, each in attributes if each.default_value.type}
-    return read_definition(function, onnx.NodeProto.FromString(node.serialized), defaults, version)
+    body = read_definition(function, onnx.NodeProto.FromString(node.serialized), defaults, version)
+    for step in body.nodes:
+        if (node.op, step.op) == ("Attention", "Softmax"):
+            step.attrs["may_be_blind"] = True
+    return body

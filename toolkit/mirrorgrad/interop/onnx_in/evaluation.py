@@ -5,7 +5,7 @@ In a trace, whatever depends on constants alone is worked out at once, and leave
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,7 +21,7 @@ from mirrorgrad.errors import (
 )
 from mirrorgrad.interop.onnx_in.definitions import body_of
 from mirrorgrad.interop.onnx_in.graph import Graph, Node, damaged
-from mirrorgrad.interop.onnx_in.labels import shown
+from mirrorgrad.interop.onnx_in.labels import is_made_up, shown
 from mirrorgrad.interop.onnx_in.registry import BY_FUNCTION, ONNX_OPS, Definition
 from mirrorgrad.interop.onnx_in.sizes import (
     Sizes,
@@ -62,10 +62,11 @@ class Evaluation:
         """The graph's outputs. It sees all values so far, and leaves none behind."""
         inner = replace(self, values={**self.values, **dict(zip(graph.inputs, inputs))})
         last_users = {name: node for node in graph.nodes for name in node.needs}
+        passing = {name for node in graph.nodes for name in node.outputs} - set(graph.outputs)
         for node in graph.nodes:
             inner._step(node)
             for name in node.needs:
-                if last_users[name] is node and name not in graph.outputs:
+                if last_users[name] is node and name in passing:  # to free its memory
                     inner.values.pop(name, None)
         return [inner._read(name) for name in graph.outputs]
 
@@ -79,11 +80,11 @@ class Evaluation:
                 f"the optional output {shown(name)!r} is not covered",
                 "export the model without it",
             )
-        return self._converted(unwrap(self.values[name])) if name else None
+        value = unwrap(self.values[name]) if name else None
+        return None if value is None else cast(value, self.converted(value.dtype))
 
-    def _converted(self, value: Any) -> Any:
-        is_float = self.floats is not None and value.dtype.kind == "f"
-        return cast(value, self.floats) if is_float else value
+    def converted(self, dtype: np.dtype) -> np.dtype:
+        return self.floats if self.floats is not None and dtype.kind == "f" else dtype
 
     def _step(self, node: Node) -> None:
         origin = self.origin or node.origin._replace(scope=self.scope + node.origin.scope)
@@ -116,7 +117,9 @@ class Evaluation:
                 return self._call(node, definition, operands)
         for at, x in enumerate(operands):
             if definition.kind(at) == "Tensor" and x is not None and not node.subgraphs:
-                operands[at] = traced(x)
+                operands[at] = tracer = traced(x)
+                if isinstance(x, np.ndarray) and x.ndim and not is_made_up(node.inputs[at]):
+                    tracer.owner.hints[tracer.value] = shown(node.inputs[at])
         return self._call(node, definition, operands)
 
     def _call(self, node: Node, definition: Definition, operands: list[Any]) -> list[Any]:
@@ -202,8 +205,3 @@ def _blaming(node: Node, origin: Origin, inputs: Sequence[Any]) -> Iterator[None
 def require_count(values: Sequence[Any], count: int, what: str) -> None:
     if len(values) != count:
         raise damaged(f"it has {len(values)} {what}, but needs {count}")
-
-
-def plain_values(values: Mapping[str, Any]) -> dict[str, Any]:
-    """With each parameter and buffer as its array."""
-    return {name: getattr(value, "array", value) for name, value in values.items()}

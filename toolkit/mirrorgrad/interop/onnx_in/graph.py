@@ -21,6 +21,7 @@ class Node:
     attrs: dict[str, Any]
     opset: int
     origin: Origin = NOWHERE
+    is_named: bool = False
     #: What pictures call each output.
     labels: list[str] = field(default_factory=list)
     #: For an op that ONNX defines by a function: the node as the file has it, and its bodies.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from typing import Any
 from mirrorgrad.interop.onnx_in.graph import Node
 
 _MADE_UP = re.compile(
-    r"_output_\d+$|::|^\d+$|^(val|zeros|scalar_tensor\w*?)(_\d+)?$|^const(ant)?(_|\d|$)", re.I
+    r"_output_\d+$|::|^\d+$|^(val|_v|zeros|scalar_tensor\w*?)(_\d+)?$|^const(ant)?(_|\d|$)", re.I
 )
 _LONGEST = 80
 _DEEPEST_SCOPE = 12
@@ -55,6 +56,17 @@ def statement(node: Any) -> str:
     )
     comment = f"  # {shown(text(node.name))}" if node.name else ""
     return shown(f"{outputs} = {shown(text(node.op_type))}({inputs})", 3 * _LONGEST) + comment
+
+
+def adopt_strays(nodes: Sequence[Node]) -> None:
+    """A converter adds nodes with no names. Each joins the module of the nodes around it."""
+    runs = [list(run) for _, run in itertools.groupby(nodes, lambda node: node.is_named)]
+    for before, strays, after in zip(runs, runs[1:], runs[2:]):
+        pairs = zip(before[-1].origin.scope, after[0].origin.scope)
+        shared = tuple(part for part, _ in itertools.takewhile(lambda p: p[0] == p[1], pairs))
+        for node in strays:
+            if not node.is_named and not node.origin.scope:
+                node.origin = node.origin._replace(scope=shared)
 
 
 def label_outputs(nodes: Sequence[Node]) -> None:

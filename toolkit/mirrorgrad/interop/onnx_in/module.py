@@ -1,10 +1,9 @@
-"""`from_onnx`, and the module that it returns."""
+"""The module that `from_onnx` returns."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -14,10 +13,8 @@ from mirrorgrad.errors import ArgumentError, DTypeError, ShapeError
 from mirrorgrad.interop.onnx_in import ops  # noqa: F401 - importing them registers them
 from mirrorgrad.interop.onnx_in.batches import Widening, find_widening
 from mirrorgrad.interop.onnx_in.evaluation import Evaluation, as_tensor
-from mirrorgrad.interop.onnx_in.files import open_model
 from mirrorgrad.interop.onnx_in.graph import Model, Port
 from mirrorgrad.interop.onnx_in.labels import shown
-from mirrorgrad.interop.onnx_in.reading import read_model
 from mirrorgrad.interop.onnx_in.roles import assign_roles
 from mirrorgrad.ir.dims import is_symbolic, show_shape
 from mirrorgrad.ir.function import distinct_names
@@ -30,19 +27,6 @@ from mirrorgrad.trace.recorder import array_or_traced
 from mirrorgrad.trace.tracer import Tracer
 from mirrorgrad.trace.variables import Variable
 from mirrorgrad.transforms import scan
-
-
-def from_onnx(path_or_proto: str | os.PathLike[str] | Any) -> OnnxModule:
-    """An ONNX model of opset 13 or later, as an `nn.Module` to call, draw, diagnose and train.
-
-    It takes a path, an `onnx.ModelProto`, or the bytes of one. Float initializers become
-    parameters under their own names, except that running statistics become buffers, and settings
-    such as the bounds of a Clip stay constant. Several outputs come back as a tuple.
-
-    >>> model = from_onnx("classifier.onnx")
-    >>> Trainer(model, nn.CrossEntropyLoss(), optim.Adam()).fit(x, y, batch_size=32)
-    """
-    return OnnxModule(read_model(*open_model(path_or_proto)))
 
 
 class OnnxModule(Module):
@@ -70,7 +54,7 @@ class OnnxModule(Module):
         return [port.name for port in self._graph.output_ports]
 
     @property
-    def forward(self) -> Callable[..., Any]:  # type: ignore[override]
+    def forward(self) -> Callable[..., Any]:
         """It has the file's names for its arguments, which is where pictures get them from."""
         kinds = inspect.Parameter
         named = [kinds(name, kinds.POSITIONAL_OR_KEYWORD) for name in self._keywords()]

@@ -13,7 +13,14 @@ import numpy as np
 from mirrorgrad.errors import LimitError, MirrorgradError, UnsupportedError, optional_module
 from mirrorgrad.interop.onnx_in.files import DTYPES, read_tensor
 from mirrorgrad.interop.onnx_in.graph import Graph, Model, Node, Port, damaged
-from mirrorgrad.interop.onnx_in.labels import label_outputs, scope_of, shown, statement, text
+from mirrorgrad.interop.onnx_in.labels import (
+    adopt_strays,
+    label_outputs,
+    scope_of,
+    shown,
+    statement,
+    text,
+)
 from mirrorgrad.interop.onnx_in.registry import BY_FUNCTION, ONNX_OPS
 from mirrorgrad.interop.unsupported import unsupported_ops
 from mirrorgrad.origin import Origin
@@ -42,6 +49,7 @@ def read_model(proto: Any, path: Path | None) -> Model:
     ports = [reader.port(each, "input") for each in proto.graph.input]
     graph = reader.graph(proto.graph, context)
     reader.refuse_what_is_missing()
+    adopt_strays(graph.nodes)
     label_outputs(list(graph.all_nodes()))
     return Model(graph, ports, reader.initializers, text(proto.producer_name))
 
@@ -190,7 +198,7 @@ class _Reader:
             call = context._replace(attributes=defaults | given, scope=scope)
             return self.opened(function, inputs, outputs, call)
         attrs = {name: self.attribute(each, context, place) for name, each in given.items()}
-        node = Node(op, inputs, outputs, attrs, context.opset, origin)
+        node = Node(op, inputs, outputs, attrs, context.opset, origin, bool(proto.name))
         if proto.domain not in ("", "ai.onnx"):
             self.missing.append((shown(f"{text(proto.domain)}.{op}"), place))
         elif op not in ONNX_OPS and op not in BY_FUNCTION:
@@ -248,7 +256,7 @@ class _Reader:
         if node.opset < FIRST_OPSET:  # an op that has not changed since is as good as new
             first = self.schema(node.op, FIRST_OPSET)
             if not schema or not first or schema.since_version != first.since_version:
-                self.missing.append((f"{node.op} of opset {node.opset}", place))
+                self.missing.append((f"opset {node.opset}, which is too old", place))
                 self.has_old_ops = True
                 return
         try:

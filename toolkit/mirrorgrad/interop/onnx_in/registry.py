@@ -48,9 +48,10 @@ ONNX_OPS: dict[str, Definition] = {}
 #: of leading inputs that can be weights.
 BY_FUNCTION = {
     "AffineGrid": 1, "Attention": 4, "BlackmanWindow": 0, "CausalConvWithState": 4, "Celu": 1,
-    "CenterCropPad": 1, "GeGLU": 2, "HammingWindow": 0, "HannWindow": 0, "HardSwish": 1,
-    "MeanVarianceNormalization": 1, "Mish": 1, "RMSNormalization": 2, "RotaryEmbedding": 1,
-    "Shrink": 1, "Softsign": 1, "SwiGLU": 2, "Swish": 1, "ThresholdedRelu": 1,
+    "CenterCropPad": 1, "GeGLU": 2, "GroupedMatMul": 4, "HammingWindow": 0, "HannWindow": 0,
+    "HardSwish": 1, "LinearAttention": 6, "LogCumSumExp": 1, "MeanVarianceNormalization": 1,
+    "Mish": 1, "RMSNormalization": 2, "RotaryEmbedding": 1, "Shrink": 1, "Softsign": 1,
+    "SwiGLU": 2, "Swish": 1, "ThresholdedRelu": 1,
 }  # fmt: skip
 
 

@@ -42,7 +42,8 @@ def items_of(value: Any) -> list[Dim]:
 
 def numbered(operands: Sequence[Any]) -> tuple[list[np.ndarray], list[Dim]]:
     """All the elements in one list, and each operand as places in that list."""
-    places, items = [], []
+    places: list[np.ndarray] = []
+    items: list[Dim] = []
     for operand in operands:
         own = items_of(operand)
         places.append(np.arange(len(items), len(items) + len(own)).reshape(operand.shape))

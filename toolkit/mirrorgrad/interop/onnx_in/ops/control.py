@@ -79,15 +79,15 @@ def if_(
     return _recorded(lambda: cond(condition, if_true, if_false), chosen)
 
 
-def _never_stops_early(body: Graph) -> bool:
+def _never_stops_early(body: Graph, evaluation: Evaluation) -> bool:
     """Whether the body passes its condition on, or gives a constant True."""
     makers = {name: node for node in body.nodes for name in node.outputs}
     name = body.outputs[0]
     while name in makers and makers[name].op == "Identity":
         name = makers[name].inputs[0]
-    if name in makers and makers[name].op == "Constant":
-        return bool(np.all(makers[name].attrs.get("value", False)))
-    return name == body.inputs[1]
+    is_literal = name in makers and makers[name].op == "Constant"
+    value = makers[name].attrs.get("value") if is_literal else evaluation.values.get(name)
+    return name == body.inputs[1] or (isinstance(value, np.ndarray) and bool(value.all()))
 
 
 @onnx_op("Loop", is_pure=False)
@@ -101,7 +101,7 @@ def loop(
     if limit is None and condition is None:
         raise UnsupportedError("it has no count and no condition, so it never ends", "give it one")
     starts_true = isinstance(condition, np.ndarray) and bool(condition.all())
-    is_counted = condition is None or (starts_true and _never_stops_early(body))
+    is_counted = condition is None or (starts_true and _never_stops_early(body, evaluation))
 
     def step(at: Tensor, carried: Sequence[Tensor]) -> tuple[Tensor, list[Tensor], list[Tensor]]:
         goes_on, *rest = _results(evaluation, body, at, true, *carried)
@@ -128,7 +128,8 @@ def loop(
 
     def step_by_step() -> list[Tensor]:
         steps = np.inf if limit is None else known(limit)[0]
-        goes_on, carried, rows = true if condition is None else condition, list(first), []
+        goes_on, carried = true if condition is None else condition, list(first)
+        rows: list[list[Tensor]] = []
         while len(rows) < steps and known(goes_on)[0]:
             _limit_unrolling(len(rows))
             goes_on, carried, row = step(np.array(len(rows)), carried)
@@ -164,7 +165,8 @@ def scan_(
         return results[:count], results[count:]
 
     def step_by_step() -> Any:
-        carried, rows = first, []
+        carried = first
+        rows: list[list[Tensor]] = []
         for row in zip(*stacks, strict=True):
             _limit_unrolling(len(rows))
             carried, outputs = scan_body(

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mirrorgrad.interop.onnx_in.evaluation import Evaluation
 from mirrorgrad.interop.onnx_in.registry import Like, Setting, Tensor, choice, dtype_of, onnx_op
 from mirrorgrad.nn import functional as F
 from mirrorgrad.ops import activations, transcendental
@@ -130,8 +131,10 @@ def clip(x: Tensor, low: Setting = None, high: Setting = None) -> Tensor:
 
 # `saturate` and `round_mode` concern only the 8-bit floats, which are refused.
 @onnx_op("Cast")
-def cast_to(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return cast(x, dtype_of(to))
+def cast_to(
+    x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up", evaluation: Evaluation
+) -> Tensor:
+    return cast(x, evaluation.converted(dtype_of(to)))
 
 
 @onnx_op("CastLike")
@@ -171,7 +174,9 @@ def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
 
 
 @onnx_op("Softmax")
-def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
+def softmax(x: Tensor, *, axis: int = -1, may_be_blind: bool = False) -> Tensor:
+    if may_be_blind:  # a row that is all masked would make the gradient NaN, though it is dropped
+        x = np.where(np.all(x == -np.inf, axis, keepdims=True), 0, x)
     return x if x.size == 0 else F.softmax(x, axis)
 
 

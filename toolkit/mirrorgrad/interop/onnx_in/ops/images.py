@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mirrorgrad.errors import UnsupportedError
 from mirrorgrad.interop.onnx_in.evaluation import require_count
 from mirrorgrad.interop.onnx_in.graph import Node
 from mirrorgrad.interop.onnx_in.ops.indexing import gather_elements
@@ -163,7 +164,7 @@ def conv_transpose(
     return with_bias(pad_last_axes(_spread(x, weight, slides, tuple(image), group), zeros), bias)
 
 
-def _pooled(x: Tensor, slides: Sequence[Slide], **how: bool) -> Tensor:
+def _pooled(x: Tensor, slides: Sequence[Slide], **how: Any) -> Tensor:
     """A window's largest value, or its mean, can be found one axis at a time."""
     if len(slides) == 1:
         return _pooled(x[..., None, :], [_STILL, *slides], **how)[..., 0, :]
@@ -216,10 +217,16 @@ def average_pool(
     x: Tensor, *, kernel_shape: Sequence[int], auto_pad: str = "NOTSET", ceil_mode: int = 0,
     count_include_pad: int = 0, dilations: Ints = None, pads: Ints = None, strides: Ints = None,
 ) -> Tensor:  # fmt: skip
-    return _pooled(
-        x, _slides(x, kernel_shape, strides, dilations, pads, auto_pad), average=True,
-        ceil_mode=_rounds_up(ceil_mode, auto_pad), count_include_pad=bool(count_include_pad),
-    )  # fmt: skip
+    slides = _slides(x, kernel_shape, strides, dilations, pads, auto_pad)
+    rounds_up = _rounds_up(ceil_mode, auto_pad)
+    if rounds_up and count_include_pad and pads is None and max(dilations or [1]) > 1:
+        raise UnsupportedError(
+            "ONNX's own tests and ONNX Runtime disagree on what to divide by, with ceil_mode, "
+            "count_include_pad and dilations but no pads",
+            "give the node pads of 0, for ONNX Runtime's answer",
+        )
+    how = {"ceil_mode": rounds_up, "count_include_pad": bool(count_include_pad)}
+    return _pooled(x, slides, average=True, **how)
 
 
 def _root(total: Tensor, p: float) -> Tensor:

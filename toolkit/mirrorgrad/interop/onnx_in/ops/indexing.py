@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mirrorgrad.interop.onnx_in.registry import Numbers, Setting, Tensor, choice, onnx_op
+from mirrorgrad.ir.dims import Size
 from mirrorgrad.ir.recording import Array
 from mirrorgrad.ops.creation import arange
 from mirrorgrad.ops.cumulative import argsort
@@ -20,9 +21,10 @@ from mirrorgrad.ops.gathering import (
     scatter,
     scatter_add,
 )
-from mirrorgrad.ops.shapes import reshaped, stretched
-from mirrorgrad.ops.typing_rules import one_axis, require, require_shape
+from mirrorgrad.ops.shapes import full, reshaped, stretched
+from mirrorgrad.ops.typing_rules import one_axis, require, require_shape, total_dtype
 from mirrorgrad.trace.numpy_api.reshaping import along
+from mirrorgrad.trace.recorder import traced
 from mirrorgrad.transforms import scan
 
 
@@ -71,8 +73,14 @@ def scatter_nd(x: Tensor, indices: Setting, updates: Tensor, *, reduction: str =
 
 
 def _scattered(x: Tensor, indices: Sequence[Array], updates: Tensor, reduction: str) -> Tensor:
-    if choice("reduction", reduction, "none", "add", "mul", "max", "min") in ("none", "add"):
+    choice("reduction", reduction, "none", "add", "mean", "mul", "max", "min")
+    if reduction in ("none", "add"):
         return (scatter if reduction == "none" else scatter_add)(x, updates, *indices, axis=0)
+    if reduction == "mean":  # of the element that was there, and all that are sent to it
+        wide = total_dtype(x.dtype)
+        totals = scatter_add(cast(x, wide), cast(updates, wide), *indices, axis=0)
+        counts = scatter_add(full(x.shape, 1, wide), full(updates.shape, 1, wide), *indices, axis=0)
+        return totals / counts if wide.kind == "f" else cast(totals // counts, x.dtype)
     places = _flat_places(x, indices)
     require_shape(updates, places.shape, "the updates")
     flat, places, values = (reshaped(each, (each.size,)) for each in (x, places, updates))
@@ -91,6 +99,7 @@ def _flat_places(x: Tensor, indices: Sequence[Array]) -> Array:
     """Where in the flattened `x` each update goes."""
     start: Array = 0
     for each, size in zip(indices, x.shape):
+        each = traced(each) if isinstance(size, Size) else each
         start = start * size + check_range(each, low=-size, size=size, what="index")
     rest = x.shape[len(indices) :]
     within = reshaped(arange(stop=math.prod(rest)), rest)

@@ -31,9 +31,8 @@ def batch_norm(
     evaluation: Evaluation,
 ) -> list[Tensor]:  # fmt: skip
     if x.ndim == 1:  # one channel
-        how = {"epsilon": epsilon, "momentum": momentum, "training_mode": training_mode}
         y, *rest = batch_norm(
-            x[:, None], scale, bias, mean, variance, **how, node=node, evaluation=evaluation
+            x[:, None], scale, bias, mean, variance, **node.attrs, node=node, evaluation=evaluation
         )
         return [y[:, 0], *rest]
     # Up to opset 13, the training form is the one that has more outputs.

@@ -116,12 +116,12 @@ def gemm(
     a: Tensor, b: Tensor, c: Tensor = None, *, alpha: float = 1.0, beta: float = 1.0,
     transA: int = 0, transB: int = 0,
 ) -> Tensor:  # fmt: skip
-    require(a.ndim == b.ndim == 2, "its first two inputs are not matrices", "flatten the input")
-    a, c = a.T if transA else a, None if beta == 0 else c
+    require(b.ndim == 2, "its second input is not a matrix", "use MatMul")
+    a, c = a.mT if transA and a.ndim > 1 else a, None if beta == 0 else c
     is_layer = transB and a.dtype.kind == "f" and alpha == beta == 1
     if is_layer and (c is None or c.shape == b.shape[:1]):
         return products.linear(a, b, *([] if c is None else [c]))
-    result = products.matmul(a, b.T if transB else b)
+    result = matmul(a, b.T if transB else b)
     result = result if alpha == 1 else alpha * result
     return cast(result if c is None else result + (c if beta == 1 else beta * c), a.dtype)
 

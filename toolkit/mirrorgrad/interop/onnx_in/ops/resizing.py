@@ -43,18 +43,18 @@ def _new_sizes(
 
 def _old_positions(mapping: str, old: int, new: int, scale: float, crop: Any) -> np.ndarray:
     """Where each new element lies among the old ones."""
-    at, exact = np.arange(new, dtype=float), old * scale
+    at = np.arange(new, dtype=float)
     if mapping == "asymmetric":
         return at / scale
     if mapping == "align_corners":
-        return at * (old - 1) / (exact - 1) if exact != 1 else at * 0
+        return at * (old - 1) / (new - 1) if new != 1 else at * 0
     if mapping == _CROP:
         start, end = crop
-        shares = at / (exact - 1) if exact != 1 else at + 0.5
+        shares = at / (new - 1) if new != 1 else at + 0.5
         return (start + shares * (end - start)) * (old - 1)
     if mapping == "pytorch_half_pixel" and new == 1:
         return at
-    offset = old / 2 * (1 - new / exact) if mapping == "half_pixel_symmetric" else 0
+    offset = old / 2 * (1 - new / (old * scale)) if mapping == "half_pixel_symmetric" else 0
     return offset + (at + 0.5) / scale - 0.5
 
 

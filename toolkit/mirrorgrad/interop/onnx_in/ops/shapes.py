@@ -25,8 +25,8 @@ from mirrorgrad.trace.numpy_api.reshaping import along
 
 #: Of a tensor that a few bytes of the file ask for.
 _MAX_ELEMENTS = 2**31
-#: Exporters write "to the end" as the largest int32 or int64.
-_ENDLESS = 2**31 - 1
+#: Exporters write "to the end" as a number at least this large.
+_ENDLESS = 10**9
 
 
 def checked_shape(dims: Sequence[Dim]) -> Shape:
@@ -132,7 +132,8 @@ def _end(position: Dim, size: Dim) -> Dim:
 
 def _range(start: Dim, stop: Dim, step: int, size: Dim) -> slice:
     def is_beyond(end: Dim, direction: int) -> bool:
-        return isinstance(end, int) and end * direction >= _ENDLESS
+        longest = size if isinstance(size, int) else _ENDLESS - 1
+        return isinstance(end, int) and end * direction > longest
 
     if isinstance(size, int) and isinstance(start, int):
         start = max(start, -size)  # from further back, a backward slice of Python's is empty
