@@ -44,5 +44,5 @@ UNREADABLE = {
     "1,716": "1.716 or 1716", "[1, [2]]": "rows differ", "[[1": "brackets", "[1]]": "brackets",
     "1 2; 3": "rows differ", "[" * 50 + "]" * 50: "too long", "1 " * 5000: "too long",
     "__import__('os').abort()": "not a number", "<img src=x onerror=alert(1)>": "not a number",
-    "{form} $& {0}": "{form}",
+    "{form} $& {0}": "{form}", "1,5; 2": "decimals with a point",
 }  # fmt: skip

@@ -10,7 +10,7 @@ const ramp = (stops) => (level) => {
 // Each takes a level from -1 to 1.
 export const SIGNED = ramp([[24, 86, 160], [125, 176, 222], [246, 246, 244], [242, 172, 98], [176, 74, 8]]);
 export const SIZED = ramp([[40, 22, 84], [52, 88, 140], [36, 146, 140], [112, 202, 92], [250, 232, 60]]);
-export const CLASSES = [[0, 114, 178], [230, 159, 0], [0, 158, 115], [204, 121, 167], [213, 94, 0], [110, 116, 128]];
+export const CLASSES = [[0, 114, 178], [230, 159, 0], [50, 54, 62], [204, 121, 167], [0, 158, 115], [213, 94, 0]];
 const FAULTS = { "!": [255, 0, 200], "#": [0, 0, 0] };
 
 export const rgb = (colour) => `rgb(${colour.map(Math.round).join(" ")})`;

@@ -25,6 +25,7 @@ export function createPlot({ kind, title, across, up, points, path, cells, axes,
   function dot([a, b, target], name = "mg-dot") {
     const node = placed(html("i", { class: name }), { left: x(a), top: y(b) });
     if (target === undefined) return node;
+    if (kind === "classes") node.classList.add(`mg-shape-${target % 3}`);
     node.style.background = rgb(kind === "classes" ? (CLASSES[target] ?? [0, 0, 0]) : SIGNED(target));
     return node;
   }

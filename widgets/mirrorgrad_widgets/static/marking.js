@@ -75,19 +75,20 @@ export function mark(paper, answers, revealed) {
     const { name, form } = question;
     if (revealed.includes(name)) return { status: "revealed", hint: "", numbers: question.right };
     if (!answers.has(name)) return { status: "blank", hint: "", numbers: null };
+    const commas = /[0-9],[0-9]+[ ;]/.test(answers.get(name)) ? say("commas") : "";
     let answer;
     try {
       answer = readAnswer(answers.get(name), question.shape, paper);
     } catch (error) {
       if (!(error instanceof Unreadable)) throw error;
-      return { status: "unreadable", hint: say(error.problem, { form, ...error.blanks }), numbers: null };
+      const hint = say(error.problem, { form, ...error.blanks }) + (error.problem === "ragged" ? commas : "");
+      return { status: "unreadable", hint, numbers: null };
     }
     const { shape, numbers } = answer;
     if (String(shape) !== String(question.shape)) {
       const known = question.misshapes.find(([wrong]) => String(wrong) === String(shape));
       const hint = known?.[1] ?? say("shape", { form, given: describeShape(shape) });
-      const hasCommas = /[0-9],[0-9]+[ ;]/.test(answers.get(name));
-      return { status: "wrong", hint: hint + (hasCommas ? say("commas") : ""), numbers: null };
+      return { status: "wrong", hint: hint + commas, numbers: null };
     }
     const [status, hint] = judged(question, numbers, earlier.map((each) => `d_${each}`).join(" and "));
     const ending = status === "wrong" && question.convention ? ` ${question.convention}` : "";

@@ -59,6 +59,7 @@ export function createQuestion({ onSubmit, onRule, onReveal }) {
     verdict,
     help,
     facts,
+    html("div", { class: "mg-keys" }, "Enter checks. ↑ ↓ or a click on a card moves."),
   );
 
   // `upstream` are the questions that this one is worked out from. `told` is the one to comment on.

@@ -98,7 +98,7 @@ def _finding(name: str, node: Node, verdict: Verdict) -> Finding:
     severity: Severity = "note" if verdict.status == "follows" else "error"
     lacking = "was revealed" if verdict.status == "revealed" else "is not answered"
     return Finding(
-        "wrong_answer", severity, verdict.hint or f"d_{name} {lacking}.", op=node.op.name,
+        "wrong_answer", severity, verdict.hint or f"d_{name} {lacking}.",
         name=name, file=node.origin.file or None, line=node.origin.line or None,
         source=node.origin.source if node.args else "",
     )  # fmt: skip

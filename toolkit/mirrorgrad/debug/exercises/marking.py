@@ -78,16 +78,17 @@ class _Marker:
         self.own: list[float] = []
 
     def verdict(self, question: Question, given: Any, earlier: Sequence[str]) -> Verdict:
+        has_commas = isinstance(given, str) and re.search("[0-9],[0-9]+[ ;]", given)
+        commas = WORDING["commas"] if has_commas else ""
         try:
             shape, numbers = read_answer(given, question.shape)
         except Unreadable as error:
             hint = WORDING[error.problem].format(form=question.form, **error.blanks)
-            return Verdict("unreadable", hint)
+            return Verdict("unreadable", hint + commas * (error.problem == "ragged"))
         if shape != question.shape:
             plain = WORDING["shape"].format(form=question.form, given=describe_shape(shape))
             hint = next((hint for wrong, hint in question.misshapes if wrong == shape), plain)
-            has_commas = isinstance(given, str) and re.search("[0-9],[0-9]+[ ;]", given)
-            return Verdict("wrong", hint + WORDING["commas"] * bool(has_commas))
+            return Verdict("wrong", hint + commas)
         status, hint = self._judged(question, numbers, " and ".join(f"d_{x}" for x in earlier))
         if status == "wrong" and question.convention:
             hint += f" {question.convention}"
