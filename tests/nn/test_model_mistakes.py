@@ -154,3 +154,38 @@ def test_a_forward_that_cannot_be_traced_leaves_the_model_as_it_was(forward, mes
     assert message in raised.value.problem + raised.value.fix
     np.testing.assert_equal(model.state_dict(), nn.BatchNorm1d(3).state_dict())
     assert model.training
+
+
+def noisy_loss(predictions, targets):
+    noise = np.random.default_rng().normal()
+    return np.mean((predictions + noise - targets) ** 2)
+
+
+def annealed_loss():
+    calls = []
+    return lambda predictions, targets: calls.append(1) or len(calls) * np.sum(predictions)
+
+
+def momentum_in_a_global():
+    velocity = {}
+
+    def update(p, g):
+        velocity[p.shape] = 0.9 * velocity.get(p.shape, 0) + g
+        return p - 0.1 * velocity[p.shape]
+
+    return optim.Custom(update)
+
+
+@pytest.mark.parametrize(
+    ("loss", "optimizer", "words"),
+    [
+        (noisy_loss, optim.SGD(0.1), "the loss computes.*predictions \\+ noise.*randn_like"),
+        (annealed_loss(), optim.SGD(0.1), "the loss computes.*len\\(calls\\).*Buffer"),
+        (nn.MSELoss(), momentum_in_a_global(), "after its trace.*0.9 \\* velocity.*slots"),
+    ],
+    ids=["noise", "count", "velocity"],
+)
+def test_what_would_stand_still_in_a_loss_or_an_optimizer_is_refused(loss, optimizer, words):
+    trainer = mg.Trainer(nn.Linear(2, 1), loss, optimizer, executor="interpreter")
+    with pytest.raises(mg.MirrorgradError, match=f"(?s){words}"):
+        trainer.update(np.ones((3, 2)), np.ones((3, 1)))

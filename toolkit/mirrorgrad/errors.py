@@ -65,6 +65,10 @@ class TraceError(MirrorgradError, TypeError):
     """A traced value was used in a way that tracing cannot follow."""
 
 
+class EscapedValueError(TraceError):
+    """A traced value was kept, and used after its trace."""
+
+
 class SymbolicSizeError(TraceError):
     """Python needed a plain number where a dimension is still a name."""
 

@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from mirrorgrad.errors import StructureError, UnsupportedError
-from mirrorgrad.ir.graph import Node
 from mirrorgrad.ir.library import Library
-from mirrorgrad.ir.op import attr_key
-from mirrorgrad.ir.program import reachable
 from mirrorgrad.nn.module import Module, Parameter
 from mirrorgrad.origin import definition_of
+from mirrorgrad.trace.repeating import ATTEMPTS, first_difference, recorded_steps
 from mirrorgrad.trace.subroutine import Body, trace_body
 from mirrorgrad.transforms.staging import root_trace
 
@@ -23,11 +21,11 @@ def trace_repeatable(
 ) -> Body:
     """Trace the model until it comes out the same twice.
 
-    The first call may differ, as when it fills a cache. After that, a difference is noise from
-    NumPy or a count in Python, either of which would stand still in training without a word.
+    A lasting difference is noise from NumPy or a count in Python, either of which would stand still
+    in training without a word.
     """
     numbers, steps = [_plain_numbers(model)], []
-    for attempt in range(3):
+    for attempt in range(ATTEMPTS):
         trace = root_trace(library=library)
         trace.variables_are_inputs = True
         body = trace_body(trace, model, inputs, follow_values=False, names=names)
@@ -38,36 +36,15 @@ def trace_repeatable(
                 "return the predictions",
             ).at(definition_of(model))
         numbers.append(_plain_numbers(model))
-        steps.append(_steps(body))
+        steps.append(recorded_steps(trace))
         if attempt and numbers[-1] == numbers[-2] and steps[-1] == steps[-2]:
             return body
     _refuse_counts(model, numbers[0], numbers[-2], numbers[-1])
-    changed = (node for node, a, b in zip(trace.builder.nodes, *steps[-2:]) if a != b)
-    node = next(changed, None)
     raise UnsupportedError(
         f"the forward method of {type(model).__name__} computes something else at every call, as "
         "with np.random, but it is traced once and not called again",
         "draw noise with F.randn_like, F.rand_like or F.dropout, or pass it in as an input",
-    ).at(node.origin if node else definition_of(model))
-
-
-def _steps(body: Body) -> list[Any]:
-    """Each op with its settings. Callees count by what they compute, since their names differ."""
-    library, numbers = body.trace.library, dict[str, int]()
-
-    def step(node: Node) -> Any:
-        callees = {
-            role: numbers.setdefault(name, len(numbers))
-            for role, name in zip(node.op.callee_attrs, node.callees)
-        }
-        return node.op, node.args, attr_key({**node.attrs, **callees})
-
-    def with_callees(node: Node) -> Any:
-        new = [library[name] for name in node.callees if name not in numbers]
-        called = reachable(new, library.__getitem__)
-        return step(node), [(f.results, list(map(step, f.nodes))) for f in called]
-
-    return list(map(with_callees, body.trace.builder.nodes))
+    ).at(first_difference(trace, *steps[-2:]) or definition_of(model))
 
 
 def _plain_numbers(model: Module) -> _Numbers:

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from mirrorgrad.errors import DTypeError, MirrorgradError, TraceError, UnsupportedError
+from mirrorgrad.errors import DTypeError, EscapedValueError, MirrorgradError, UnsupportedError
 from mirrorgrad.ir.dims import Size
 from mirrorgrad.ir.op import Attrs, Op, Signatures
 from mirrorgrad.ir.recording import ACTIVE, Array, Recorder, Traced, computing, unwrap
@@ -141,8 +141,8 @@ def recorder() -> Recorder:
     return active
 
 
-def escaped() -> TraceError:
-    return TraceError(
+def escaped() -> EscapedValueError:
+    return EscapedValueError(
         "this traced value was used after its trace had ended",
         "return it from the traced function (with has_aux=True under grad) instead of keeping "
         "it in a list, an attribute or a global",

@@ -14,8 +14,9 @@ from mirrorgrad.ir.recording import Array, Holder
 from mirrorgrad.ir.tree import flatten, map_leaves
 from mirrorgrad.ir.types import TensorType
 from mirrorgrad.ops.elementwise import cast
-from mirrorgrad.origin import definition_of
+from mirrorgrad.origin import Origin, definition_of
 from mirrorgrad.trace.edits import Watched
+from mirrorgrad.trace.repeating import require_repeatable
 from mirrorgrad.trace.tracer import Tracer
 
 #: A number, or a function from the count of steps taken so far to a number.
@@ -137,12 +138,23 @@ class Optimizer(Watched):
         declared = inspect.signature(self.update).parameters
         if not any(each.kind is each.VAR_KEYWORD for each in declared.values()):
             shared = {name: value for name, value in shared.items() if name in declared}
+        if isinstance(params[0], Tracer) and self._written_at is not None:
+            require_repeatable(
+                lambda p, g, *slots: self._updated(p, g, slots, shared),
+                [params[0], gradients[0], *state[first_slot::count]], "the optimizer's update",
+                "keep what changes in slots, and take the count of steps as step",
+            )  # fmt: skip
         rows = [
             self._updated(*self._decayed(p, g, lr), state[first_slot + at :: count], shared)
             for at, (p, g) in enumerate(zip(params, self._clipped(gradients)))
         ]
         new_params, *new_slots = zip(*rows)
         return list(new_params), [step, *scalars, *(new for slot in new_slots for new in slot)]
+
+    @property
+    def _written_at(self) -> Origin | None:
+        """Where the update is, if it is the user's own."""
+        return definition_of(getattr(self, "function", self.update))
 
     def _rate_at(self, steps: Array) -> Array:
         rate = self.lr(steps) if callable(self.lr) else self.lr
@@ -173,7 +185,7 @@ class Optimizer(Watched):
         self, p: Array, g: Array, slots: Sequence[Array], shared: Mapping[str, Array]
     ) -> list[Array]:
         """The new parameter and slots, in the dtypes of the old ones."""
-        where, olds = definition_of(getattr(self, "function", self.update)), [p, *slots]
+        where, olds = self._written_at, [p, *slots]
         given, settings = [_own_array(old) for old in olds], map_leaves(lambda x: x, vars(self))
         new = self.update(given[0], _own_array(g), *given[1:], **shared)
         (before, shape), (after, new_shape) = flatten(settings), flatten(vars(self))

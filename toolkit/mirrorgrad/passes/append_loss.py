@@ -15,6 +15,7 @@ from mirrorgrad.ir.types import TensorType
 from mirrorgrad.origin import definition_of
 from mirrorgrad.passes.gradient import require_scalar
 from mirrorgrad.trace.recorder import Trace, scoped
+from mirrorgrad.trace.repeating import require_repeatable
 from mirrorgrad.trace.subroutine import inline_program, replay
 from mirrorgrad.trace.variables import Variable
 
@@ -71,6 +72,11 @@ def append_loss(
                 variable.bind(trace, held)
         operands = [value.alias() for value in (*outputs[:count], *targets)]
         with scoped("loss"):
+            if not isinstance(loss, Program):
+                require_repeatable(
+                    loss, operands, "the loss",
+                    "draw noise with F.randn_like or F.rand_like, and keep a count in an nn.Buffer",
+                )  # fmt: skip
             value = inline_program(loss, operands) if isinstance(loss, Program) else loss(*operands)
         if flatten(value)[1] != LEAF:
             raise StructureError(
