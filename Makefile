@@ -25,7 +25,7 @@ lint: $(TEST_ENV)/ready node_modules/.package-lock.json
 	npm run lint
 
 benchmarks: .venv-dev-peers/ready
-	for name in training_step start_up rewinding checkpointing scaling views diagnosing; do \
+	for name in training_step start_up rewinding checkpointing scaling views diagnosing exporting; do \
 	    .venv-dev-peers/bin/python benchmarks/$$name.py || exit; \
 	done
 

@@ -234,8 +234,8 @@ def test_two_models_link_into_one_cpp_program(tmp_path):
         #include "left.h"
         #include "right.h"
         int main() {
-            auto a = std::make_unique<left_t>();
-            auto b = std::make_unique<right_t>();
+            auto a = std::make_unique<left_instance>();
+            auto b = std::make_unique<right_instance>();
             left_init(a.get());
             right_init(b.get());
             float x[64] = {}, p[10], q[10];

@@ -14,8 +14,8 @@ from mirrorgrad.train.trainer import Trainer
 
 __all__ = ["to_c"]
 
-#: Names whose files or types would clash with the example's, or with C's own.
-_TAKEN = re.compile(r"main|example.*|math|std.*|string|size|ptrdiff|float|double|u?int.*")
+#: Names whose files would clash with the example's, or with C's own headers.
+_TAKEN = re.compile(r"main|example.*|math|std.*|string|features")
 
 
 def to_c(trainer: Trainer, folder: PathLike, x: Any, y: Any = None, *, name: str = "model") -> Path:

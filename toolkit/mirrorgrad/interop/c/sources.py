@@ -52,7 +52,9 @@ class _Function:
             f"{'const ' * (key in self.inputs)}{c_type(type_.dtype)} *{key}"
             for key, type_ in arrays.items()
         ]
-        self.declaration = f"int {name}_{title}({name}_t *m, ptrdiff_t n, {', '.join(params)})"
+        self.declaration = (
+            f"int {name}_{title}({name}_instance *m, ptrdiff_t n, {', '.join(params)})"
+        )
         self.shapes = "\n".join(
             f" *   {key}" + "".join(f"[{literals.size(dim, variables)}]" for dim in type_.shape)
             for key, type_ in arrays.items()
