@@ -1,7 +1,7 @@
 """Run the tutorials, and store their outputs with still pictures and no widget state.
 
-python scripts/refresh_tutorials.py              # all of them
-python scripts/refresh_tutorials.py 02 optimizers  # those with one of these in their name
+python scripts/refresh_tutorials.py                 # all of them
+python scripts/refresh_tutorials.py 02 optimizers   # those with one of these in their name
 
 Pictures are stored as PNG outputs: JupyterLab hides SVG outputs in a notebook that is not trusted,
 and GitHub has at times failed to show SVG of any kind. Chromium, which must be on the PATH, paints
@@ -21,6 +21,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import nbformat
+import numpy as np
 from nbclient import NotebookClient
 from nbformat import NotebookNode
 from PIL import Image
@@ -95,10 +96,17 @@ def stored_form(output: NotebookNode, paint: Painter) -> Iterator[NotebookNode]:
 
 
 def _packed(png: bytes) -> str:
-    """In base 64, with a palette, which makes it a third of the size."""
+    """In base 64, with a palette, which makes it much smaller."""
     image, packed = Image.open(io.BytesIO(png)).convert("RGB"), io.BytesIO()
-    image = image.quantize(COLOURS, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
-    image.save(packed, "PNG", optimize=True)
+    reduced = image.quantize(COLOURS, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+    # Each entry becomes the commonest colour that it stands for, so flat areas keep their tint.
+    pixels, entries = np.asarray(image).reshape(-1, 3), np.asarray(reduced).ravel()
+    _, firsts, counts = np.unique(pixels @ [65536, 256, 1], return_index=True, return_counts=True)
+    palette = np.zeros((COLOURS, 3), np.uint8)
+    for at in firsts[np.argsort(counts, kind="stable")]:
+        palette[entries[at]] = pixels[at]
+    reduced.putpalette(palette.tobytes())
+    reduced.save(packed, "PNG", optimize=True)
     return base64.b64encode(packed.getvalue()).decode()
 
 
