@@ -95,6 +95,11 @@ def test_a_fixed_batch_is_not_widened_where_that_would_change_the_answer():
         trainer.update(random(8, 3), random(8, 3))
 
 
+def test_a_huge_declared_batch_is_not_tried():
+    with pytest.raises(mg.MirrorgradError, match="only for the 1000000000000"):
+        mg.from_onnx(parsed(MIXING % 10**12, w=random(3)))(random(2, 3))
+
+
 def test_a_graph_for_one_sample_that_cannot_be_widened_takes_them_one_by_one():
     text = "g (float[1, 3] x) => (float[] y) { h = Concat<axis = 1>(x, w)  y = Softmax(h) }"
     proto, x = parsed(text, w=random(1, 2)), random(5, 3)

@@ -89,6 +89,11 @@ def test_a_few_bytes_cannot_ask_for_all_the_memory(body):
     assert "limit" in message and "node 1" in message
 
 
+def test_an_absurd_window_is_refused():
+    proto = one_node("Conv", [X[None], random(1, 2, 1)], dilations=[2**62])
+    assert f"dilation is {2**62}" in refusal(proto, X[None])
+
+
 def test_a_fault_while_running_names_the_node():
     message = refusal(graph("h = Relu(x)  y = Gather(h, at)", at=[7]), X)
     assert "Gather: index 7 is out of range" in message and "y = Gather(h, at)" in message

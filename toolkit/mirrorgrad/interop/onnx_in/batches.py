@@ -24,6 +24,8 @@ from mirrorgrad.ir.types import TensorType
 from mirrorgrad.trace.variables import Variable
 
 _PARTS = 3
+#: In input elements. A larger trial could take more memory than the training would.
+_LARGEST_TRIAL = 2**23
 #: The error that is allowed, as a share of how much the results differ from sample to sample.
 _TOLERANCE = 1e-3
 #: The inputs that may be a block of one number, in the exported batch's size.
@@ -106,6 +108,8 @@ def find_widening(
             literals.update(node.outputs)
     size = types[batched[0]].shape[0]
     widening = Widening(size, literals)
+    if size != 1 and _PARTS * sum(types[name].size for name in batched) > _LARGEST_TRIAL:
+        return widening
     values = {name: x.array if isinstance(x, Variable) else x for name, x in held.items()}
     for name, array in values.items():  # weights that start at zero would hide a wrong guess
         if name not in literals and not array.any():

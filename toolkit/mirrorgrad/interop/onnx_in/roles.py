@@ -14,6 +14,7 @@ from mirrorgrad.ir.function import distinct_names
 from mirrorgrad.nn.module import Buffer, Parameter
 
 _RUNNING_STATISTICS = {3: "running_mean", 4: "running_var"}
+_LAYERS = "Conv", "ConvTranspose", "Gemm", "MatMul"
 _FIRST_STATES = slice(5, 7)
 
 
@@ -29,11 +30,13 @@ def assign_roles(model: Model) -> dict[str, Any]:
     first_states = {
         name for n in nodes if n.op in ("RNN", "GRU", "LSTM") for name in n.inputs[_FIRST_STATES]
     }
+    in_layers = {name for n in nodes if n.op in _LAYERS for name in n.inputs}
 
     def held(name: str, array: np.ndarray) -> Any:
         if name in statistics:
             return Buffer(array)
-        is_literal = is_made_up(name) and (not array.ndim or name in first_states)
+        is_number = array.size == 1 and name not in in_layers
+        is_literal = is_made_up(name) and (is_number or name in first_states)
         if array.dtype.kind != "f" or name in steering or is_literal or _is_mask(array):
             return array
         return Parameter(array)

@@ -29,6 +29,8 @@ from mirrorgrad.ops.elementwise import cast
 from mirrorgrad.ops.shapes import full, stretched
 from mirrorgrad.ops.typing_rules import one_axis
 
+_LONGEST_RANGE = 2**26
+
 
 @onnx_op("Constant")
 def constant(
@@ -71,7 +73,7 @@ def range_(
         count = math.ceil(start.dtype.type(span) / start.dtype.type(step))
     else:
         count = (span * (1 if step > 0 else -1) + abs(step) - 1) // abs(step)
-    (count,) = checked_shape([count if is_symbolic([count]) else max(count, 0)])
+    (count,) = checked_shape([count if is_symbolic([count]) else max(count, 0)], _LONGEST_RANGE)
     steps = cast(arange(stop=count), start.dtype)
     return steps if start.dtype.kind != "f" and (first, step) == (0, 1) else start + steps * delta
 

@@ -26,6 +26,7 @@ from mirrorgrad.ops.slicing import pad_last_axes, update
 from mirrorgrad.ops.typing_rules import float_dtype, require
 
 Ints = Sequence[int] | None
+_LONGEST = 2**24
 
 
 class Slide(NamedTuple):
@@ -54,6 +55,11 @@ def _halves(total: int, auto_pad: str) -> tuple[int, int]:
     return (less, more) if auto_pad == "SAME_UPPER" else (more, less)
 
 
+def _require_lengths(values: Sequence[int], low: int, what: str) -> None:
+    for value in values:
+        require(low <= value <= _LONGEST, f"{what} is {value}", f"keep it from {low} to {_LONGEST}")
+
+
 def _slides(
     x: Tensor, kernel: Sequence[int], strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
 ) -> list[Slide]:
@@ -68,11 +74,8 @@ def _slides(
     pads = pads if pads and auto_pad == "NOTSET" else [0] * 2 * count
     for values, what in ((strides, "strides"), (dilations, "dilations"), (pads[::2], "pads")):
         require_count(values, count, what)
-    require(
-        min(*kernel, *strides, *dilations) > 0 and min(pads) >= 0,
-        "a size, stride or dilation is below 1, or a pad is negative",
-        "check the node's attributes",
-    )
+    _require_lengths([*kernel, *strides, *dilations], 1, "a size, stride or dilation")
+    _require_lengths(pads, 0, "a pad")
     slides = list(map(Slide, kernel, strides, dilations, zip(pads, pads[count:])))
     if auto_pad.startswith("SAME"):
         for at, (slide, length) in enumerate(zip(slides, x.shape[2:])):
@@ -149,6 +152,7 @@ def conv_transpose(
     )
     extras = output_padding or [0] * len(slides)
     require_count(extras, len(slides), "output paddings")
+    _require_lengths([*extras, *(output_shape or ())], 0, "an output's padding or size")
     image, zeros = [], []
     for at, (slide, count, extra) in enumerate(zip(slides, x.shape[2:], extras)):
         whole, (before, after) = (count - 1) * slide.stride + slide.span, slide.padding
@@ -160,7 +164,8 @@ def conv_transpose(
         slides[at] = slide._replace(padding=(before, max(after - extra, 0)))
         image.append(whole - sum(slides[at].padding))
         zeros.append((0, max(extra - after, 0)))
-    checked_shape([*x.shape[:2], *(size + more for size, (_, more) in zip(image, zeros))])
+    uncropped = (size + sum(s.padding) + sum(more) for size, s, more in zip(image, slides, zeros))
+    checked_shape([*x.shape[:2], *uncropped])
     return with_bias(pad_last_axes(_spread(x, weight, slides, tuple(image), group), zeros), bias)
 
 

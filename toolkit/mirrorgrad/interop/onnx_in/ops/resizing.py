@@ -99,7 +99,8 @@ def resize(
             continue
         checked_shape([*y.shape[:axis], new, *y.shape[axis + 1 :]])
         old, trailing = int(x.shape[axis]), (1,) * (x.ndim - axis - 1)
-        positions = _old_positions(mapping, old, int(new), scale, crop)
+        # Rounded, so that one which should be whole does not fall just short of it.
+        positions = _old_positions(mapping, old, int(new), scale, crop).round(9)
         if is_nearest:
             y = gather(y, np.clip(rounded(positions), 0, old - 1).astype(np.int64), axis=axis)
         else:

@@ -29,11 +29,11 @@ _MAX_ELEMENTS = 2**31
 _ENDLESS = 10**9
 
 
-def checked_shape(dims: Sequence[Dim]) -> Shape:
+def checked_shape(dims: Sequence[Dim], most: int = _MAX_ELEMENTS) -> Shape:
     shape = TensorType(dims).shape
-    if math.prod(size for size in shape if isinstance(size, int)) > _MAX_ELEMENTS:
+    if math.prod(size for size in shape if isinstance(size, int)) > most:
         raise LimitError(
-            f"a result of shape {show_shape(shape)} passes the limit of 2**31 elements",
+            f"a result of shape {show_shape(shape)} passes the limit of {most:,} elements",
             "check the sizes that the node is given",
         )
     check_shape(shape)
