@@ -118,9 +118,14 @@ def _users(groups: Sequence[Group]) -> dict[int, set[int]]:
 
 
 def _by_scope(ops: Sequence[Node], depth: int, folds: Folds) -> list[Group]:
+    parents = {path for node in ops for path in modules_of(node)[:-1]}
+    # Beside folded blocks, a lone layer such as the first batch norm is not spelled out either.
+    has_blocks = any(path.count(".") >= depth - 1 for path in parents)
+
     def folded_module(node: Node) -> str | None:
         for level, path in enumerate(modules_of(node), 1):
-            if path in folds.closed or (level >= depth and path not in folds.opened):
+            is_due = level >= depth or (has_blocks and path not in parents)
+            if path in folds.closed or (is_due and path not in folds.opened):
                 return path
         return None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -69,13 +70,13 @@ def subject_of(
     thing: Any, args: Sequence[Any] = (), entry: str | None = None, adjoint: bool = True
 ) -> Subject:
     """The subject for a function, Program, Module, Trainer or step of a run."""
-    thing, args = native_call(thing, args)
+    given, (thing, args) = thing, native_call(thing, args)
     if isinstance(thing, Function):
         return _of_program(_alone(thing), args, entry, adjoint)
     if isinstance(thing, Program):
         return _of_program(thing, args, entry, adjoint)
     if callable(thing) and not isinstance(thing, type):
-        return _of_callable(thing, args, entry, adjoint)
+        return _of_callable(thing, args, entry, adjoint, is_copy=thing is not given)
     return _of_training(thing, args, entry, adjoint)
 
 
@@ -99,7 +100,10 @@ def _alone(function: Function) -> Program:
     return Program([function], function.name)
 
 
-def _of_callable(f: Any, args: Sequence[Any], entry: str | None, adjoint: bool) -> Subject:
+def _of_callable(
+    f: Any, args: Sequence[Any], entry: str | None, adjoint: bool, is_copy: bool
+) -> Subject:
+    """`is_copy` says that `f` was converted just now, so that nobody else has its weights."""
     if isinstance(f, Module) and not args:
         raise ArgumentError(
             "a module's graph depends on the shape of its input",
@@ -124,7 +128,7 @@ def _of_callable(f: Any, args: Sequence[Any], entry: str | None, adjoint: bool) 
     subject = Subject(program, function, None, None, trained, tuple(notes))
     if adjoint:
         subject = _differentiated(subject, wanted)
-    return _evaluated(subject, flat)
+    return _evaluated(subject, flat, copied=first if is_copy else len(flat))
 
 
 def _has_effects(function: Function) -> bool:
@@ -185,13 +189,13 @@ def _trained(program: Program, function: Function) -> range:
     return range(end - program.attrs["param_num"], end)
 
 
-def _evaluated(subject: Subject, leaves: Sequence[Any]) -> Subject:
+def _evaluated(subject: Subject, leaves: Sequence[Any], copied: float = math.inf) -> Subject:
     if any(isinstance(leaf, TensorType) for leaf in leaves):
         return subject
     function = subject.function
     # Copies, or a later change to the caller's array would show beside numbers made before it.
     args = function.argument_tree.build(
-        x.copy() if isinstance(x, np.ndarray) else x for x in leaves
+        x.copy() if at < copied and isinstance(x, np.ndarray) else x for at, x in enumerate(leaves)
     )
     arrays, sizes = bind_arguments(function, args)
     values = evaluate(subject.program, function, arrays, sizes)

@@ -10,6 +10,7 @@ import numpy as np
 from mirrorgrad.ir.types import TensorType, Type
 
 _MAX_LISTED = 4
+_PIECE = 8192
 
 
 def show_scalar(number: Any, digits: int = 4) -> str:
@@ -71,10 +72,13 @@ def show_norm(value: Any) -> str:
 
 def norm_of(value: Any) -> float:
     """The Euclidean norm of all the elements, which is NaN or inf if any of them is."""
-    flat = np.asarray(value, dtype=float).ravel()
-    norm = math.sqrt(np.vdot(flat, flat))
+    flat = np.asarray(value).ravel("K")
+    # Piece by piece, since a float64 copy of a large weight takes longer than the sum.
+    pieces = (flat[at : at + _PIECE].astype(float) for at in range(0, flat.size, _PIECE))
+    norm = math.sqrt(sum(float(np.vdot(piece, piece)) for piece in pieces))
     if 1e-150 < norm < 1e150:
         return norm
+    flat = flat.astype(float)
     # Scaled first, so that a large or tiny gradient is not shown as inf or 0.
     scale = float(np.abs(flat).max(initial=0))
     return scale * float(np.linalg.norm(flat / scale)) if 0 < scale < math.inf else scale

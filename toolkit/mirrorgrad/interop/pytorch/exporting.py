@@ -8,7 +8,7 @@ import logging
 import random
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stderr
 from dataclasses import fields, is_dataclass
 from traceback import walk_tb
@@ -27,7 +27,7 @@ from mirrorgrad.interop.pytorch.operators import Decompositions
 from mirrorgrad.interop.pytorch.original import PlainFunction
 from mirrorgrad.interop.pytorch.reading import Reader
 from mirrorgrad.interop.pytorch.steps import Graph, Slot, Step
-from mirrorgrad.interop.pytorch.watching import Watcher
+from mirrorgrad.interop.pytorch.watching import NOTE, Watcher
 from mirrorgrad.interop.unsupported import unsupported_ops
 from mirrorgrad.ir.dims import Size
 from mirrorgrad.ir.recording import computing
@@ -78,9 +78,6 @@ class _Run:
 
     def __call__(self, tensors: Sequence[Any]) -> list[Any]:
         call, count = self._call, len(self._call.variables)
-        leaves, tree = flatten(call.arguments)
-        given = iter(tensors[count:])
-        args, kwargs = tree.build(next(given) if isinstance(x, TensorType) else x for x in leaves)
         stand_ins = {key: tensors[at] for key, at in call.positions.items()}
         watcher = self.watcher = Watcher(stand_ins, self._branches, sys._getframe())
         with ExitStack() as stack:
@@ -90,21 +87,28 @@ class _Run:
             stack.enter_context(_intercepting(watcher))
             before = repeating.Snapshot(modules)
             try:
-                outputs, self.tree = flatten(_plain(call.module(*args, **kwargs)))
-                watcher.hint(None, "")
+                outputs, self.tree = flatten(_plain(self._forward(tensors[count:])))
+                watcher.look_at(None)
                 self.outputs = [watcher.mark(x) if torch.is_tensor(x) else x for x in outputs]
                 places = {id(tensor): at for at, tensor in enumerate(tensors)}
                 self.assigned = {
                     places[id(old)]: watcher.mark(new) for old, new in before.assigned()
                 }
                 self.carried = before.carried(
-                    watcher, lambda: call.module(*args, **kwargs), tensors
+                    watcher,
+                    lambda: self._forward(map(torch.clone, tensors[count:])),
+                    tensors[:count],
                 )
             except MirrorgradError:
                 raise
             except Exception as error:
                 raise _at_the_users_line(error, watcher) from None
         return watcher.kept
+
+    def _forward(self, tensors: Iterable[Any]) -> Any:
+        (leaves, tree), given = flatten(self._call.arguments), iter(tensors)
+        args, kwargs = tree.build(next(given) if isinstance(x, TensorType) else x for x in leaves)
+        return self._call.module(*args, **kwargs)
 
 
 def _follow(watcher: Watcher, path: str, module: Any) -> None:
@@ -120,7 +124,11 @@ def _follow(watcher: Watcher, path: str, module: Any) -> None:
             last = scope[-1]
             watcher.hint(result, type(module).__name__.lower() + last if last.isdigit() else last)
 
-    module.register_forward_pre_hook(lambda *_: watcher.scopes.append(scope), prepend=True)
+    def enter(module: Any, args: Any) -> None:
+        watcher.look_at(watcher.user_frame())
+        watcher.scopes.append(scope)
+
+    module.register_forward_pre_hook(enter, prepend=True)
     module.register_forward_hook(leave)
 
 
@@ -151,6 +159,8 @@ def _intercepting(watcher: Watcher) -> Iterator[None]:
         patch.object(torch.autograd.Function.__base__, "apply", classmethod(apply)),
         patch.object(torch, "cond", functools.partial(regions.cond, watcher)),
         torch.fx.traceback.preserve_node_meta(),
+        # With one in place, the exporter does not take a stack trace of its own for each node.
+        patch.dict(torch.fx.traceback.current_meta, stack_trace=NOTE),
         decompose(Decompositions()),
         watcher,
     ):
@@ -261,7 +271,7 @@ def _graph_of(program: Any, run: _Run, module: Any) -> Graph:
     repeating.refuse_carried(reader.marked(run.carried), reader.steps, inputs)
     repeating.check_outsiders(run.watcher, module)
     constants = {name: as_array(tensor.detach()).copy() for name, tensor in held.items()}
-    return Graph(inputs, constants, outermost, outputs, run.tree, assigned)
+    return Graph(inputs, constants, outermost, outputs, run.tree, assigned, run.watcher.globals)
 
 
 def _refuse_missing(steps: Sequence[Step], watcher: Watcher, title: str) -> None:

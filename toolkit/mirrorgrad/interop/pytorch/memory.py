@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
-
 from mirrorgrad.errors import UnsupportedError
 from mirrorgrad.interop.pytorch.aten.pointwise import detach
 from mirrorgrad.ir.recording import Array
 from mirrorgrad.ops.creation import arange
 from mirrorgrad.ops.shapes import reshaped
+from mirrorgrad.origin import Origin
 from mirrorgrad.trace.recorder import current_trace
 from mirrorgrad.trace.tracer import Tracer
 
@@ -26,6 +25,7 @@ class Tensor:
         #: What it is, if it may not change: "a parameter", say.
         self._fixed_as = fixed_as
         self._trace = current_trace()
+        self._written_at: Origin | None = None
         self.writes = 0
 
     @property
@@ -39,7 +39,7 @@ class Tensor:
 
     def read(self) -> Tracer:
         if self._value is None:
-            raise _hidden_change()
+            raise _hidden_change().at(self._written_at)
         handle = self._value.alias(self._value.weak)
         handle.is_scalar = False
         return handle
@@ -47,20 +47,15 @@ class Tensor:
     def write(self, value: Tracer | None, has_gradient: bool) -> None:
         """None stands for contents that cannot be followed."""
         if self._fixed_as or self._trace is not current_trace():
-            raise UnsupportedError(
-                f"forward changes {self._fixed_as or FROM_OUTSIDE} in place",
-                "change a copy, made with .clone(); leave parameters to the optimizer; and keep "
-                "changing state in a buffer, with register_buffer",
-            )
-        self._value = value
+            raise changed_in_place(self._fixed_as or FROM_OUTSIDE)
+        self._value, self._written_at = value, self._trace.origin
         self._has_gradient |= has_gradient and value is not None and value.dtype.kind == "f"
         self.writes += 1
 
-    def write_unseen(self, value: Tracer) -> None:
-        """Change it under `torch.no_grad()`."""
+    def check_unseen_write(self) -> None:
+        """Under `torch.no_grad()` it would get new numbers and keep its old gradient."""
         if self.has_gradient and not self.root._fixed_as:
             raise _hidden_change()
-        self.write(detach(value), has_gradient=False)
 
 
 class View(Tensor):
@@ -117,7 +112,15 @@ def _put_back(whole: Tracer, take: Callable[[Tracer], Tracer], part: Tracer) -> 
         return view.link.write(changed, part)
     flat = reshaped(changed, (whole.size,)).copy()
     flat[take(reshaped(arange(stop=whole.size), whole.shape))] = part
-    return np.reshape(flat, whole.shape).alias()
+    return reshaped(flat, whole.shape).alias()
+
+
+def changed_in_place(what: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"forward changes {what} in place",
+        "change a copy, made with .clone(); leave parameters to the optimizer; and keep changing "
+        "state in a buffer, with register_buffer",
+    )
 
 
 def _hidden_change() -> UnsupportedError:

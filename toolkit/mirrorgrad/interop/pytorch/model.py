@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from enum import Enum
 from typing import Any, Self
 
 import numpy as np
@@ -130,7 +131,7 @@ class TorchModel(Module):
             current_trace().root.assumptions.append(_is_unchanged(watch(part)))
         exports = self._original.exports
         graph = exports.pop(key, None)
-        if graph is None:
+        if graph is None or not graph.is_current:
             originals = {
                 id(tensor): positions[id(vars(part)[name])]
                 for part in parts.values()
@@ -195,6 +196,11 @@ def _operand(leaf: Any, floats: set[np.dtype]) -> Any:
     if isinstance(leaf, Tracer) and leaf.weak and leaf.dtype.kind != "f":
         return leaf.item()
     if not _is_tensor(leaf):
+        if not callable(leaf) and not isinstance(leaf, int | float | str | Enum | torch.dtype):
+            raise StructureError(
+                f"an argument is a {type(leaf).__name__}, and tensors in it would not be followed",
+                "pass tensors, numbers and strings, or tuples, lists and dicts of them",
+            )
         return leaf
     tensor = traced(leaf)
     return cast(tensor, *floats) if len(floats) == 1 and tensor.dtype.kind == "f" else tensor

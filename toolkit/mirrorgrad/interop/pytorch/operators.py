@@ -10,13 +10,14 @@ import torch
 from torch._decomp import decomposition_table
 
 from mirrorgrad.interop.pytorch import aten  # noqa: F401 - importing it fills the table
+from mirrorgrad.interop.pytorch.aten.recurrent import CELLS
 from mirrorgrad.interop.pytorch.aten.registry import TRANSLATIONS, Translation
-from mirrorgrad.interop.pytorch.steps import Slot
+from mirrorgrad.interop.pytorch.steps import Slot, slots_in
 
-#: Arguments that change no number. The dtype is taken from the result.
+#: Arguments that change no number. The dtype is taken from the result, and `out` is a target.
 _IMMATERIAL = frozenset({
     "dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "cudnn_enable",
-    "cudnn_enabled",
+    "cudnn_enabled", "out",
 })  # fmt: skip
 #: Operators with a derivative of their own, whose decompositions give the same gradient.
 _DECOMPOSED = frozenset({
@@ -35,12 +36,17 @@ def translation_of(operator: Any) -> Translation | None:
     return TRANSLATIONS.get(name) or TRANSLATIONS.get(name.removesuffix("_"))
 
 
-def is_in_place(operator: Any) -> bool:
-    """`squeeze_` and its like change no element, and later nodes use their result."""
-    first = next(iter(operator._schema.arguments), None)
-    writes = first is not None and first.alias_info is not None and first.alias_info.is_write
-    only_relabels = torch.Tag.inplace_view in operator.tags or name_of(operator) == "requires_grad_"
-    return writes and not only_relabels
+def _by_name(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    return {**dict(zip([each.name for each in operator._schema.arguments], args)), **kwargs}
+
+
+def written(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Slot | None:
+    """The argument whose elements it overwrites. `squeeze_` and its like change none."""
+    if torch.Tag.inplace_view in operator.tags or name_of(operator) == "requires_grad_":
+        return None
+    given = _by_name(operator, args, kwargs)
+    changed = [a for a in operator._schema.arguments if a.alias_info and a.alias_info.is_write]
+    return next(slots_in([given.get(argument.name) for argument in changed]), None)
 
 
 def bind(
@@ -48,7 +54,7 @@ def bind(
 ) -> tuple[Any, dict[str, Any], list[str]]:
     """The first argument, the others by name, and the names of those that are not covered."""
     first, *others = operator._schema.arguments
-    given = {**dict(zip([each.name for each in (first, *others)], args)), **kwargs}
+    given = _by_name(operator, args, kwargs)
     keywords, refused = {}, []
     for argument in others:
         value = given.get(argument.name, argument.default_value)
@@ -76,6 +82,8 @@ class Decompositions(dict[Any, Callable[..., Any]]):
         if not hasattr(operator, "_schema") or translation_of(operator) is not None:
             return False
         if name_of(operator).startswith(("sym_", "is_", "_assert", "prim::")):
+            return False
+        if name_of(operator) in CELLS:  # on a packed sequence
             return False
         return operator._can_decompose() or self._is_checked(operator)
 

@@ -103,7 +103,7 @@ class Reader:
             return Slot(f"given {id(note)}")
         number, at, first, keywords = details
         if not at:
-            step.operator, step.first, step.keywords = kind, *self.marked((first, keywords))
+            step.operator, (step.first, step.keywords) = kind, self.marked((first, keywords))
             parts = ("true", "false") if kind == "cond" else ("forward", "backward")
             step.parts, step.labels = {part: [] for part in parts}, note.hints | note.names
             self.steps.append(step)
@@ -160,14 +160,15 @@ def _translate(step: Step, target: Any) -> None:
         return
     name, step.translation = operators.name_of(target), operators.translation_of(target)
     step.operator = name if name.endswith("__") else name.removesuffix("_")
-    step.is_in_place = operators.is_in_place(target)
+    step.target = operators.written(target, step.first, step.keywords)
     shown = name if "::" in name else f"aten.{name}"
     if step.translation is None:
-        step.missing, step.is_in_place = shown, step.is_in_place or target._schema.is_mutable
+        step.missing = shown
         return
     step.first, step.keywords, refused = operators.bind(
         target, step.translation, step.first, step.keywords
     )
+    if name.endswith("dropout") and not (step.keywords["train"] and step.keywords["p"]):
+        step.results = [step.results[0]._replace(is_view=True)]  # only an export copies here
     if refused:
         step.missing = f"{shown} with {', '.join(refused)}"
-        step.is_in_place |= "out" in refused

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._subclasses.fake_tensor import is_fake
 
 from mirrorgrad.errors import UnsupportedError, warn
+from mirrorgrad.interop.pytorch.memory import changed_in_place
 from mirrorgrad.interop.pytorch.original import PlainFunction
 from mirrorgrad.interop.pytorch.steps import Slot, Step, slots_in
 from mirrorgrad.interop.pytorch.watching import Mark, Watcher
@@ -55,7 +55,7 @@ class Snapshot:
                     yield old, new
 
     def carried(
-        self, watcher: Watcher, call_again: Callable[[], Any], inputs: Sequence[Any]
+        self, watcher: Watcher, call_again: Callable[[], Any], variables: Sequence[Any]
     ) -> list[tuple[str, Mark, Origin]]:
         """The tensors that one call leaves in plain attributes, and that the next call uses."""
         if _generators() != self._generators:
@@ -66,7 +66,7 @@ class Snapshot:
             ).at(definition_of(self._modules[""]))
         after = self._contents()
         known = {id(x) for leaves in self._held.values() for x in leaves}
-        known |= {id(x) for module in self._modules.values() for x in module._parameters.values()}
+        known |= set(map(id, variables))
         stored = [
             (name, x, watcher.mark(x))
             for (_, name), leaves in after.items()
@@ -81,12 +81,7 @@ class Snapshot:
         second, watcher.used = watcher.used, first
         for path, name in _moving(after, self._contents())[:1]:
             raise _stands_still(name).at(definition_of(self._modules[path]))
-        given = set(map(id, inputs))
-        return [
-            (name, mark, second[id(x)][1])
-            for name, x, mark in stored
-            if id(x) in second and id(x) not in given
-        ]
+        return [(name, mark, second[id(x)][1]) for name, x, mark in stored if id(x) in second]
 
 
 def _moving(before: Mapping[Any, list[Any]], after: Mapping[Any, list[Any]]) -> list[Any]:
@@ -123,8 +118,13 @@ def refuse_carried(
 
 def check_outsiders(watcher: Watcher, module: Any) -> None:
     """Tensors that take part, and are neither inputs nor the model's variables, are constants."""
-    for tensor, origin in watcher.used.values():
-        if is_fake(tensor) or not tensor.requires_grad:
+    for tensor, twin in watcher.outsiders:
+        if id(twin) not in watcher.used:
+            continue
+        origin = watcher.used[id(twin)][1]
+        if twin._version:
+            raise changed_in_place("a plain tensor").at(origin)
+        if not tensor.requires_grad:
             continue
         if tensor.grad_fn is not None:
             raise UnsupportedError(

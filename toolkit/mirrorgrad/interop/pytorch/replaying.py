@@ -94,21 +94,20 @@ class _Frame:
         return self
 
     def _run(self, step: Step) -> None:
-        sources = [
-            self.tensor(slot)
-            for slot in slots_in([step.first, step.keywords], False)
-            if not step.parts
-        ]
+        operands = () if step.parts else slots_in([step.first, step.keywords], sizes_too=False)
+        sources = [self.tensor(slot) for slot in operands]
         has_gradient = bool(step.parts) or any(source.has_gradient for source in sources)
         compute = {"cond": self._cond, "function": self._function}.get(step.operator, self._apply)
         values = [_checked(step, *pair) for pair in zip(compute(step), step.results, strict=True)]
         is_cut = step.is_detached or step.operator == "detach"
         for at, (value, result) in enumerate(zip(values, step.results)):
-            if step.is_detached and has_gradient and not step.is_in_place:
+            if step.is_detached and has_gradient:
                 value = detach(value)
-            if step.is_in_place:
-                made = sources[0]
-                made.write_unseen(value) if step.is_detached else made.write(value, has_gradient)
+            if step.target is not None:
+                made = self.tensor(step.target)
+                if step.is_detached:
+                    made.check_unseen_write()
+                made.write(value, has_gradient and not is_cut)
             elif result.is_view:
                 made = View(value, sources[0], self._taker(step, at), is_cut)
             else:
@@ -126,7 +125,7 @@ class _Frame:
         return results
 
     def _taker(self, step: Step, at: int) -> Callable[[Tracer], Tracer]:
-        if step.operator in ("detach", "dropout", "feature_dropout"):
+        if step.operator == "detach":
             return lambda base: base
         return lambda base: _translated(step, base, self.value(step.keywords))[at]
 

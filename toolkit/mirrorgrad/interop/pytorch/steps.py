@@ -14,6 +14,8 @@ from mirrorgrad.origin import Origin
 
 #: The branches and autograd functions around a step, each as its number and the part of it.
 Region = tuple[tuple[int, str], ...]
+#: Each global that the user's code names, with the dict that holds it and its value then.
+Globals = dict[tuple[int, str], tuple[dict[str, Any], Any]]
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,8 @@ class Step:
     translation: Translation | None = None
     #: True under `torch.no_grad()`.
     is_detached: bool = False
-    is_in_place: bool = False
+    #: The tensor that the result is stored in, for an in-place operator or one with `out=`.
+    target: Slot | None = None
     #: What the user's code calls each result, and else a name from the layer that gave it.
     labels: Mapping[int, str] = field(default_factory=dict)
     #: The steps of the two branches, or of `forward` and `backward`.
@@ -64,7 +67,7 @@ class Step:
 
     @property
     def has_effect(self) -> bool:
-        return self.is_in_place or bool(self.translation and self.translation.updates)
+        return self.target is not None or bool(self.translation and self.translation.updates)
 
 
 class Graph(NamedTuple):
@@ -76,6 +79,12 @@ class Graph(NamedTuple):
     tree: Tree
     #: The buffers that `forward` assigns to, by position among the inputs.
     assigned: Mapping[int, Slot]
+    globals: Globals
+
+    @property
+    def is_current(self) -> bool:
+        """False once a global that the model reads has been given another value."""
+        return all(space.get(name) is value for (_, name), (space, value) in self.globals.items())
 
 
 def slots_in(item: Any, sizes_too: bool = True) -> Iterator[Slot]:
@@ -91,7 +100,7 @@ def needed(steps: Sequence[Step], wanted: Any) -> list[Step]:
     live, kept = {slot.name for slot in slots_in(wanted)}, []
     for step in reversed(steps):
         if step.name in live or step.has_effect:
-            live.update(slot.name for slot in slots_in([step.first, step.keywords]))
+            live.update(slot.name for slot in slots_in([step.first, step.keywords, step.target]))
             kept.append(step)
     return kept[::-1]
 
@@ -108,8 +117,8 @@ def fingerprint(graph: Graph) -> list[Any]:
         if isinstance(item, Formula):
             return item.function, plain(item.args)
         if isinstance(item, Step):
-            how = item.operator, item.is_detached, item.is_in_place, item.results
-            return how, plain([item.first, item.keywords, item.parts, Slot(item.name)])
+            how = item.operator, item.is_detached, item.results
+            return how, plain([item.first, item.keywords, item.target, item.parts, Slot(item.name)])
         if isinstance(item, Mapping):
             return plain(list(item.items()))
         return list(map(plain, item)) if isinstance(item, list | tuple) else repr(item)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,10 +11,17 @@ import torch
 from mirrorgrad import optim
 from mirrorgrad.errors import ArgumentError, UnsupportedError
 from mirrorgrad.interop.pytorch.model import TorchModel, overwrite, settings_of, tensors_of
+from mirrorgrad.interop.pytorch.original import Original, is_setting
+from mirrorgrad.ir.tree import flatten
 from mirrorgrad.ir.types import as_array
 from mirrorgrad.nn.module import Parameter
+from mirrorgrad.trace.edits import EDITS
 from mirrorgrad.trace.variables import Variable
 from mirrorgrad.train.history import same_bytes
+
+_SETTINGS = ("betas", "alpha", "eps", "weight_decay", "momentum", "nesterov", "centered")
+#: The settings for which 0 is not the default.
+_ALWAYS = ("alpha", "eps", "weight_decay")
 
 
 class Link:
@@ -23,28 +29,25 @@ class Link:
 
     def __init__(self, model: TorchModel) -> None:
         self._model, self._module = model, model._original.module
-        self._layout = self._present_layout()
+        self._layout, self._switches = self._present_layout(), self._present_switches()
+        self._attributes = {part: _attributes_of(part) for part in model._parts().values()}
         self._seen = {name: as_array(t).copy() for name, t in tensors_of(self._module).items()}
-        self._switches = self._present_switches()
 
     def _present_layout(self) -> list[Any]:
         shapes = [(name, tensor.shape) for name, tensor in tensors_of(self._module).items()]
         return [*shapes, *self._module.named_modules()]
 
-    def _present_switches(self) -> dict[tuple[Any, str], Any]:
-        """Modes, settings and what is frozen, each under the converted object that it is for."""
-        switches: dict[tuple[Any, str], Any] = {}
+    def _present_switches(self) -> dict[tuple[Any, str], bool]:
+        """The modes and what is frozen, each under the converted object that it is for."""
+        switches: dict[tuple[Any, str], bool] = {}
         for part in self._model._parts().values():
-            module = part._original.module
-            for name, value in {**settings_of(vars(module)), "training": module.training}.items():
-                switches[part, name] = value
-            for name, tensor in module._parameters.items():
+            switches[part, "training"] = part._original.module.training
+            for name, tensor in part._original.module._parameters.items():
                 if isinstance(parameter := vars(part)[name], Parameter):
                     switches[parameter, "requires_grad"] = tensor.requires_grad
         return switches
 
-    @contextmanager
-    def shared(self) -> Iterator[None]:
+    def _take_up_settings(self) -> None:
         if self._present_layout() != self._layout:
             raise ArgumentError(
                 f"the layers of this {type(self._module).__name__} have changed since the Trainer "
@@ -55,8 +58,17 @@ class Link:
         for (owner, name), value in self._switches.items():
             if before.get((owner, name), value) != value:
                 setattr(owner, name, value)
-        tensors = tensors_of(self._module)
-        variables = dict(self._model._named(Variable))
+        for part, (known, _) in self._attributes.items():
+            self._attributes[part] = _attributes_of(part)
+            if self._attributes[part][0] != known:
+                part._original = Original(part._original.module)
+                vars(part).update(settings_of(part._original.attributes))
+                EDITS.note(setting=True)
+
+    @contextmanager
+    def shared(self) -> Iterator[None]:
+        self._take_up_settings()
+        tensors, variables = tensors_of(self._module), dict(self._model._named(Variable))
         for name, variable in variables.items():
             if not same_bytes(array := as_array(tensors[name]), self._seen[name]):
                 variable.assign(array)
@@ -67,6 +79,19 @@ class Link:
                 if not same_bytes(variable.array, as_array(tensors[name])):
                     overwrite(tensors[name], variable.array)
                 self._seen[name] = as_array(tensors[name]).copy()
+
+
+def _attributes_of(part: TorchModel) -> tuple[Any, Any]:
+    """Something to compare the original's plain attributes by, and what keeps their ids taken."""
+    attributes = vars(part._original.module)
+    apart = ("training", "_parameters", "_buffers", "_modules")
+    leaves, tree = flatten({k: v for k, v in attributes.items() if k not in apart})
+
+    def key(leaf: Any) -> Any:
+        is_plain_tensor = type(leaf) is torch.Tensor and not leaf.is_inference()
+        return repr(leaf) if is_setting(leaf) else (id(leaf), is_plain_tensor and leaf._version)
+
+    return (tree, list(map(key, leaves))), leaves
 
 
 def optimizer_like(theirs: Any, model: Any) -> optim.Optimizer:
@@ -85,8 +110,8 @@ def optimizer_like(theirs: Any, model: Any) -> optim.Optimizer:
         kind = optim.MomentumSGD
     elif group.get("decoupled_weight_decay"):
         kind = optim.AdamW
-    settings = {name: group[name] for name in inspect.signature(kind).parameters if name in group}
-    settings["lr"] = float(settings["lr"])
+    names = [name for name in _SETTINGS if name in group and (group[name] or name in _ALWAYS)]
+    settings = {"lr": float(group["lr"])} | {name: group[name] for name in names}
     module = model._original.module if isinstance(model, TorchModel) else torch.nn.Module()
     ours = {id(p) for p in module.parameters() if p.requires_grad}
     obstacles = {

@@ -14,12 +14,15 @@ from types import FrameType
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.fx.traceback import annotate
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from mirrorgrad.interop.pytorch.branches import Branches
-from mirrorgrad.interop.pytorch.steps import Region
+from mirrorgrad.interop.pytorch.sequences import STAND_INS
+from mirrorgrad.interop.pytorch.steps import Globals, Region
 from mirrorgrad.origin import Origin, is_library, origin_of
 
 NOTE = "mirrorgrad"
@@ -56,7 +59,10 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self.kept: list[Any] = []
         #: Every tensor that was an argument, by identity, with the line that first used it.
         self.used: dict[int, tuple[Any, Origin]] = {}
-        self._stand_ins, self._top = stand_ins, top
+        self.globals: Globals = {}
+        #: The real tensors that are not the model's variables, each with its copy.
+        self.outsiders: list[tuple[Any, Any]] = []
+        self._stand_ins, self._top = dict(stand_ins), top
         self._made: dict[int, tuple[Any, Note, int]] = {}
         self._frames: list[FrameType] = []
         self._role: tuple[Any, ...] = ()
@@ -74,10 +80,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        # A parameter that is reached through a list or a closure is still that parameter.
-        args, kwargs = tree_map_only(
-            torch.Tensor, lambda t: self._stand_ins.get(id(t), t), (args, kwargs or {})
-        )
+        args, kwargs = tree_map_only(torch.Tensor, self._stand_in, (args, kwargs or {}))
         if func is torch._C._set_grad_enabled:  # it is in the notes, so it needs no node
             with torch._C.DisableTorchFunction():
                 return func(*args, **kwargs)
@@ -88,19 +91,31 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if func == torch.Tensor.data.__get__:
             func = torch.Tensor.detach
         frame = self.user_frame()
-        self._look_for_names(frame)
+        self.look_at(frame)
         origin = origin_of(frame, self.scopes[-1])
         note = Note(origin, self.region, not torch.is_grad_enabled(), role=self._role)
         self.notes.append(note)
         with annotate({NOTE: len(self.notes) - 1}):
-            result = func(*args, **kwargs)
+            result = STAND_INS.get(func, func)(*args, **kwargs)
         made = _tensors_in(result)
-        for tensor in _tensors_in((args, kwargs)) if made else ():
+        for tensor in _tensors_in((args, kwargs)) if made or result is None else ():
             self.used.setdefault(id(tensor), (tensor, origin))
         for at, tensor in enumerate(made):
             if id(tensor) not in self.used or tensor._version:
                 self._made[id(tensor)] = tensor, note, at
         return result
+
+    def _stand_in(self, tensor: Any) -> Any:
+        """A parameter that is reached through a list or a closure is still that parameter. Any
+        other real tensor is copied, since an export would really change it in place."""
+        if is_fake(tensor):
+            return tensor
+        if id(tensor) not in self._stand_ins:
+            with torch._C.DisableTorchFunction(), _disable_current_modes():
+                twin = tensor.detach().to("cpu", copy=True)
+            self._stand_ins[id(tensor)] = self._stand_ins[id(twin)] = twin
+            self.outsiders.append((tensor, twin))
+        return self._stand_ins[id(tensor)]
 
     def truth(self, ask: Callable[[], bool]) -> bool:
         """The answer to Python's `if`, which may depend on numbers that an export does not have."""
@@ -145,16 +160,18 @@ class Watcher(torch.overrides.TorchFunctionMode):
         return mark
 
     def hint(self, result: Any, name: str) -> None:
-        self._look_for_names(None)
+        self.look_at(None)
         for tensor in _tensors_in(result)[:1]:
             if id(tensor) in self._made:
                 _, note, at = self._made[id(tensor)]
                 note.hints.setdefault(at, name)
 
-    def _look_for_names(self, frame: FrameType | None) -> None:
+    def look_at(self, frame: FrameType | None) -> None:
         """A result is assigned only after its call, so each call looks for the ones before it."""
         if frame is not None and frame not in self._frames:
-            self._frames = [*self._frames[-1:], frame]
+            self._frames, space = [*self._frames[-1:], frame], frame.f_globals
+            for name in space.keys() & frame.f_code.co_names:
+                self.globals.setdefault((id(space), name), (space, space[name]))
         for each in self._frames:
             for name, value in each.f_locals.items():
                 if id(value) in self._made and name.isidentifier() and name not in _NO_NAMES:

@@ -73,12 +73,15 @@ def _comparison(function: Callable[[Array, Array], Array]) -> Callable[..., Arra
     return lambda x, other: function(*_in_common_dtype(x, other))
 
 
-for _table, _wrap, _promotes in (
-    (_UNARY, _unary, True), (_BINARY, _binary, True),
-    (_TESTS, _unary, False), (_COMPARISONS, _comparison, False),
-):  # fmt: skip
-    for _names, _function in _table.items():
-        aten(_names, promotes=_promotes)(_wrap(_function))  # type: ignore[operator]
+def _register(table: dict[str, Any], wrap: Callable[..., Any], promotes: bool) -> None:
+    for names, function in table.items():
+        aten(names, promotes=promotes)(wrap(function))
+
+
+_register(_UNARY, _unary, promotes=True)
+_register(_BINARY, _binary, promotes=True)
+_register(_TESTS, _unary, promotes=False)
+_register(_COMPARISONS, _comparison, promotes=False)
 
 
 def scaled(x: Array, factor: Any) -> Array:

@@ -31,7 +31,7 @@ def _given(*operands: Array) -> list[Array]:
     return [each for each in operands if each is not None]
 
 
-@aten("matmul mm bmm mv dot")
+@aten("matmul mm bmm mv dot vdot")
 def _matmul(
     x: Array, other: Array = None, mat2: Array = None, vec: Array = None, tensor: Array = None
 ) -> Array:

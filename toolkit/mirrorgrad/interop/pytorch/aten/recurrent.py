@@ -39,17 +39,17 @@ def _sweep(
 
 def _layers(cell: Cell) -> Callable[..., list[Array]]:
     def layers(
-        x: Array, hx: Any, params: Sequence[Array], has_biases: bool, num_layers: int,
+        x: Array, hx: Sequence[Array], params: Sequence[Array], has_biases: bool, num_layers: int,
         dropout: float, train: bool, bidirectional: bool, batch_first: bool,
     ) -> list[Array]:  # fmt: skip
-        starts, directions = hx if isinstance(hx, list) else [hx], 1 + bidirectional
+        directions = 1 + bidirectional
         each = len(params) // (num_layers * directions)
         x = x.swapaxes(0, 1) if batch_first else x
         lasts: list[State] = []
         for layer in range(num_layers):
             x, outputs = F.dropout(x, dropout, train and layer > 0), []
             for at in range(layer * directions, (layer + 1) * directions):
-                first, weights = tuple(s[at] for s in starts), params[at * each : (at + 1) * each]
+                first, weights = tuple(s[at] for s in hx), params[at * each : (at + 1) * each]
                 last, output = _sweep(cell, x, first, weights, has_biases, at % directions == 1)
                 lasts.append(last)
                 outputs.append(output)
@@ -69,5 +69,5 @@ def _one_step(cell: Cell) -> Callable[..., Any]:
 
 
 for _name, _cell in CELLS.items():
-    aten(_name)(_layers(_cell))
+    aten(f"mirrorgrad::{_name}")(_layers(_cell))
     aten(f"{_name}_cell")(_one_step(_cell))

@@ -36,7 +36,7 @@ def _converted(
 
 @aten("item _local_scalar_dense")
 def _item(x: Array) -> Tracer:
-    number = np.reshape(x, ())
+    number: Array = np.reshape(x, ())
     return (stop_gradient(number) if x.dtype.kind == "f" else number).alias(weak=True)
 
 
