@@ -1,7 +1,14 @@
 """Mirrorgrad: see and debug gradients.
 
->>> import numpy as np, mirrorgrad as mg
+Differentiate with `grad`, train with `Trainer`, look with `explain` and `explore`, and find faults
+with `diagnose`. The examples in docstrings assume these imports. Where they use `model`, `trainer`
+or `x, y`, those are a small classifier, its trainer and its data.
+
+>>> import numpy as np
+>>> import mirrorgrad as mg
+>>> from mirrorgrad import nn, optim, passes
 >>> mg.explain(lambda x1, x2: np.log(x1) + x1 * x2 - np.sin(x2), 2.0, 5.0)
+Explanation(...)
 """
 
 from mirrorgrad import nn, optim, passes

@@ -42,7 +42,8 @@ def draw(
     A graph of more than `fold_above` ops is folded, module by module. By default that is 40, and
     a picture that is too wide to read is folded too.
 
-    >>> draw(lambda x, y: np.sin(x) * y, 2.0, 5.0).save("picture.svg")
+    >>> picture = mg.draw(lambda x, y: np.sin(x) * y, 2.0, 5.0)
+    >>> path = picture.save("picture.svg")
     """
     from mirrorgrad_render import picture_of, subject_of
 
@@ -57,7 +58,8 @@ def explain(
     Takes what `draw` takes. The widget's `.slider` is the step, and `.save_html(path)` writes a
     page that needs no kernel.
 
-    >>> explain(lambda x1, x2: np.log(x1) + x1 * x2 - np.sin(x2), 2, 5)
+    >>> mg.explain(lambda x1, x2: np.log(x1) + x1 * x2 - np.sin(x2), 2, 5)
+    Explanation(...)
     """
     from mirrorgrad_widgets import Explanation
 
@@ -74,7 +76,8 @@ def exercise(f: Any, *args: Any, tolerance: float | None = None, reveal: bool = 
     By default an answer is right within 0.5%, or if it is 0.1 or more and rounded to two decimals.
     `tolerance` sets one relative error instead. `reveal=False` takes the Reveal button away.
 
-    >>> exercise(lambda x1, x2: np.log(x1) + x1 * x2 - np.sin(x2), 2, 5).check({"x1": 5.5}).ok
+    >>> exercise = mg.exercise(lambda x1, x2: np.log(x1) + x1 * x2 - np.sin(x2), 2, 5)
+    >>> exercise.check({"x1": 5.5}).ok
     True
     """
     from mirrorgrad_widgets import Exercise
@@ -99,7 +102,8 @@ def explore(
     The widget's `.slider` is the iteration, and `.save_html(path)` writes a page that needs no
     kernel.
 
-    >>> explore(trainer.fit(x, y, epochs=20, batch_size=32))
+    >>> mg.explore(trainer.fit(x, y, epochs=2, batch_size=16))
+    Explorer(...)
     """
     from mirrorgrad_widgets import Explorer
 
@@ -117,7 +121,8 @@ def show_passes(
 
     The widget's `.slider` is the pass, and `.programs` holds the program before and after each.
 
-    >>> show_passes(trace(f, 2.0, 5.0), [passes.gradient, passes.simplify, passes.dead_code])
+    >>> mg.show_passes(mg.trace(np.sin, 2.0), [passes.gradient, passes.simplify, passes.dead_code])
+    Pipeline(...)
     """
     from mirrorgrad_widgets import Pipeline
 

@@ -10,7 +10,10 @@ from mirrorgrad.origin import Origin, origin_of, user_frame
 
 
 class MirrorgradError(Exception):
-    """Base of all deliberate errors. Each also derives from the fitting built-in."""
+    """Base of all deliberate errors. Each also derives from the fitting built-in.
+
+    `.problem` says what went wrong, `.fix` what to do, and `.origin` has your `.file` and `.line`.
+    """
 
     def __init__(self, problem: str, fix: str = "") -> None:
         super().__init__(problem, fix)

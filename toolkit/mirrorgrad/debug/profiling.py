@@ -58,7 +58,10 @@ class NodeCost:
 
 @dataclass(frozen=True, repr=False)
 class Profile:
-    """What `profile` found. Iterating gives a `NodeCost` for each node."""
+    """What `profile` found: a `NodeCost` for each of `.nodes`, and a `KernelCost` for `.kernels`.
+
+    Iterating gives the nodes. In a notebook, it shows itself as a table.
+    """
 
     nodes: Sequence[NodeCost]
     kernels: Sequence[KernelCost]
@@ -71,14 +74,17 @@ class Profile:
 
     @property
     def flops(self) -> int:
+        """The floating-point operations in one run of the program."""
         return sum(kernel.flops for kernel in self.kernels)
 
     @property
     def predicted(self) -> float:
+        """The seconds that the cost model expects all the kernels to take, on one core."""
         return sum(kernel.predicted for kernel in self.kernels)
 
     @property
     def measured(self) -> float:
+        """The seconds that they took."""
         return sum(kernel.measured for kernel in self.kernels)
 
     def to_frame(self) -> Any:
@@ -153,6 +159,10 @@ def profile(trainer_or_program: Trainer | Program, *args: Any) -> Profile:
 
     Give a program with its arguments, or a trainer with a batch `x, y` (by default its latest). The
     trainer takes no step. Only kernels are timed, not the Python between them.
+
+    >>> costs = mg.profile(mg.trace(lambda v: v * v, np.ones(100)), np.ones(100))
+    >>> [(node.op, node.flops) for node in costs]
+    [('multiply', 100)]
     """
     from mirrorgrad.runtime.compiler.timing import Stopwatch
 

@@ -33,7 +33,12 @@ class Hop(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
-    """One cause, where it is, and what to do about it."""
+    """One cause, where it is, and what to do about it.
+
+    `kind` names the fault, such as "nonfinite" or "dead_units". `severity` is "error", "warning" or
+    "note". `message` says what happened, and `fix` what to change. `op`, `name`, `file`, `line` and
+    `step` say where and when, or are None. The other fields place it in `program`, for pictures.
+    """
 
     kind: str
     severity: Severity
@@ -72,6 +77,7 @@ class Finding:
 
     @property
     def title(self) -> str:
+        """The severity, the kind, the op and the step, on one line."""
         where = f" in {self.op}" if self.op and self.op not in ("param", "const") else ""
         named = f" ({self.name})" if self.name else ""
         when = "" if self.step is None else f", step {self.step}"
@@ -79,6 +85,7 @@ class Finding:
 
     @property
     def place(self) -> str:
+        """The file or cell, and the line, as text."""
         return Origin(self.file, self.line or 0).place if self.file else ""
 
     def to_dict(self) -> dict[str, Any]:
@@ -111,7 +118,10 @@ class Finding:
 
 
 class Report:
-    """Findings, with the root cause first and notes last."""
+    """What `diagnose` and `gradcheck` return. `.findings` has the root cause first, and notes last.
+
+    `.checked` says in words what was looked at. In a notebook, a report shows itself.
+    """
 
     #: Gives a finding's picture as HTML. `mirrorgrad.display` sets it, from the floor above.
     illustrate: ClassVar[Callable[[Finding], str] | None] = None
@@ -128,16 +138,19 @@ class Report:
 
     @property
     def summary(self) -> str:
+        """One line that counts the errors, warnings and notes."""
         severities = [finding.severity for finding in self.findings]
         counts = [(severities.count(word), word) for word in _COLOURS if word in severities]
         parts = ["No problem found"] * self.ok + [f"{n} {w}{'s' * (n > 1)}" for n, w in counts]
         return ", ".join(parts) + (f" ({self.checked})." if self.checked else ".")
 
     def to_dict(self) -> dict[str, Any]:
+        """`ok`, `checked` and `findings`, as plain Python."""
         findings = [finding.to_dict() for finding in self.findings]
         return {"ok": self.ok, "checked": self.checked, "findings": findings}
 
     def to_json(self) -> str:
+        """`to_dict()` as JSON text."""
         return json.dumps(self.to_dict(), indent=2)
 
     def __repr__(self) -> str:

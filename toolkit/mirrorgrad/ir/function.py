@@ -52,33 +52,44 @@ class AdjointMap:
 
 
 class Function:
-    """An immutable function. `graph` is the only store; all else here is read from it."""
+    """An immutable function. `graph` is the only store; all else here is read from it.
+
+    >>> function = mg.trace(np.sin, 1.0)["sin"]
+    >>> [op for _, op in function.graph.nodes(data="op")]
+    ['param', 'sin']
+    """
 
     def __init__(self, graph: nx.MultiDiGraph) -> None:
         self._graph = graph
 
     @property
     def graph(self) -> nx.MultiDiGraph:
+        """The frozen networkx graph. An edge's key is the argument position that it feeds."""
         return self._graph
 
     @property
     def name(self) -> str:
+        """Its name in the program."""
         return self.graph.graph["name"]
 
     @property
     def params(self) -> tuple[Value, ...]:
+        """The values that it takes, flat: one for each array in `arguments`."""
         return self.graph.graph["params"]
 
     @property
     def results(self) -> tuple[Value, ...]:
+        """The values that it returns, flat."""
         return self.graph.graph["results"]
 
     @property
     def arguments(self) -> tuple[Argument, ...]:
+        """The name and nesting of each argument, as the caller sees them."""
         return self.graph.graph["arguments"]
 
     @property
     def result_tree(self) -> Tree:
+        """How `results` are nested for the caller."""
         return self.graph.graph["result_tree"]
 
     @property
@@ -88,6 +99,7 @@ class Function:
 
     @property
     def adjoint_map(self) -> AdjointMap | None:
+        """For a function from `passes.gradient`, where each forward value and its adjoint are."""
         return self.graph.graph["adjoint_map"]
 
     @cached_property
@@ -97,20 +109,25 @@ class Function:
 
     @property
     def argument_tree(self) -> Tree:
+        """How `params` are nested, as one tuple of arguments."""
         return tuple_of(argument.tree for argument in self.arguments)
 
     @cached_property
     def signature(self) -> FunctionType:
+        """The types of `params` and `results`."""
         return FunctionType(self.types_of(self.params), self.types_of(self.results))
 
     @cached_property
     def callees(self) -> tuple[str, ...]:
+        """The names of the functions that its nodes call."""
         return tuple(dict.fromkeys(name for node in self.nodes for name in node.callees))
 
     def type_of(self, value: Value) -> Type:
+        """The type of one of its values."""
         return self.nodes[value.node].types[value.result]
 
     def types_of(self, values: Iterable[Value]) -> tuple[Type, ...]:
+        """The type of each of these values."""
         return tuple(map(self.type_of, values))
 
     def literal(self, value: Value) -> np.ndarray | None:

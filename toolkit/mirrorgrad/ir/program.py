@@ -18,7 +18,14 @@ class MissingFunctionError(MirrorgradError, KeyError, ValueError):
 
 
 class Program(Mapping[str, Function]):
-    """An immutable mapping from names to functions. `str(program)` is its text form."""
+    """An immutable mapping from names to functions. `str(program)` is its text form.
+
+    Get one from `mg.trace` or `mg.parse`, change it with `mg.passes`, and run it with `mg.run`.
+
+    >>> program = passes.gradient(mg.trace(np.sin, 0.0))
+    >>> list(program), program.entry
+    (['sin', 'sin_adjoint'], 'sin_adjoint')
+    """
 
     def __init__(
         self, functions: Iterable[Function], entry: str, attrs: Attrs | None = None
@@ -36,6 +43,7 @@ class Program(Mapping[str, Function]):
 
     @property
     def attrs(self) -> Attrs:
+        """Read-only settings by name, such as the `param_num` that SetupTrainer needs."""
         return self._attrs
 
     def with_attrs(self, **attrs: Any) -> Program:
@@ -47,6 +55,7 @@ class Program(Mapping[str, Function]):
         return Program([*self.values(), *functions], entry or self.entry, self.attrs)
 
     def map(self, change: Callable[[Function], Function]) -> Program:
+        """The same program with `change` applied to each function."""
         return self.with_functions(*map(change, self.values()))
 
     def __getitem__(self, name: str) -> Function:

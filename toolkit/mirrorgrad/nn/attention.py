@@ -27,8 +27,18 @@ from mirrorgrad.ops.typing_rules import require, require_shape
 class MultiheadAttention(Module):
     """Attention with several heads, on (length, batch, features) unless `batch_first`.
 
-    Returns `(output, weights)`. As in PyTorch's layer, a bool mask is True where attention is
-    forbidden. `is_causal=True` needs no mask, and applies on top of any that is given.
+    Call it as `attention(query, key, value)`. It returns `(output, weights)`: `output` has the
+    shape of `query`, and `weights`, the mean over the heads, has (batch, queries, keys). `kdim` and
+    `vdim` are the features of keys and values, where they differ from `embed_dim`.
+
+    The call also takes `attn_mask` of shape (queries, keys), and `key_padding_mask` of shape
+    (batch, keys). As in PyTorch's layer, a bool mask is True where attention is forbidden.
+    `is_causal=True` needs no mask, and applies on top of any that is given.
+
+    >>> tokens = np.ones((8, 10, 16))
+    >>> output, weights = nn.MultiheadAttention(16, 4, batch_first=True)(tokens, tokens, tokens)
+    >>> output.shape, weights.shape
+    ((8, 10, 16), (8, 10, 10))
     """
 
     def __init__(
@@ -119,7 +129,12 @@ class MultiheadAttention(Module):
 
 
 class TransformerEncoderLayer(Module):
-    """Self-attention and then a two-layer network, each with a residual and a layer norm."""
+    """Self-attention and then a two-layer network, each with a residual and a layer norm.
+
+    It keeps the shape (length, batch, d_model), or (batch, length, d_model) with `batch_first`.
+    `norm_first` normalises before each part, and not after. The call also takes `src_mask`,
+    `src_key_padding_mask` and `is_causal`, which go to `MultiheadAttention`.
+    """
 
     def __init__(
         self, d_model: int, nhead: int, dim_feedforward: int = 2048, dropout: float = 0.1,
@@ -163,7 +178,11 @@ class TransformerEncoderLayer(Module):
 
 
 class TransformerEncoder(Module):
-    """`num_layers` copies of a layer, one after another, and then `norm` if it is given."""
+    """`num_layers` copies of a layer, one after another, and then `norm` if it is given.
+
+    It keeps its input's shape, and passes `mask`, `src_key_padding_mask` and `is_causal` to each
+    layer. The copies start with equal weights.
+    """
 
     def __init__(self, encoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
         self.layers = ModuleList(copy.deepcopy(encoder_layer) for _ in range(num_layers))

@@ -25,7 +25,10 @@ def functional_call(
     The parameters themselves stay as they are. `args` is a tuple, or a single argument.
 
     >>> params = {name: p.data for name, p in model.named_parameters()}
-    >>> grads = mg.grad(lambda p: loss(functional_call(model, p, x), y))(params)
+    >>> loss = nn.CrossEntropyLoss()
+    >>> grads = mg.grad(lambda p: loss(nn.functional_call(model, p, x), y))(params)
+    >>> grads["0.weight"].shape
+    (8, 4)
     """
     trace = current_trace()
     own = {name: item for name, item in module._walk() if isinstance(item, Variable)}

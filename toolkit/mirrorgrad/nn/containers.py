@@ -12,7 +12,7 @@ from mirrorgrad.nn.module import Module
 
 
 class ModuleList(Module):
-    """A list of modules, named "0", "1" and so on."""
+    """A list of modules, named "0", "1" and so on. It has no `forward`: loop over it in yours."""
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         self.extend(modules or ())
@@ -29,11 +29,13 @@ class ModuleList(Module):
         setattr(self, name, module)
 
     def append(self, module: Module) -> Self:
+        """Add a module at the end."""
         numbers = [int(name) + 1 for name, _ in self._items() if name.isdigit()]
         self._add(str(max([len(self), *numbers])), module)  # a slice keeps its old numbers
         return self
 
     def extend(self, modules: Iterable[Module]) -> Self:
+        """Add each of these modules at the end."""
         for module in modules:
             self.append(module)
         return self
@@ -92,17 +94,25 @@ class ModuleDict(Module):
         return iter(self.keys())
 
     def items(self) -> list[tuple[str, Module]]:
+        """Each name with its module."""
         return list(self.named_children())
 
     def keys(self) -> list[str]:
+        """The names, in the order in which they were added."""
         return [name for name, _ in self.items()]
 
     def values(self) -> list[Module]:
+        """The modules, in that order."""
         return [module for _, module in self.items()]
 
 
 class Sequential(ModuleList):
-    """Calls its modules one after another. A dict gives them names; plain functions may join in."""
+    """Calls its modules one after another. A dict gives them names; plain functions may join in.
+
+    >>> model = nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 3))
+    >>> model(np.ones((8, 4))).shape, model[0].weight.shape
+    ((8, 3), (16, 4))
+    """
 
     def __init__(self, *modules: Any) -> None:
         if len(modules) == 1 and isinstance(modules[0], Mapping):

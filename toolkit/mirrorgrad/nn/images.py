@@ -64,7 +64,10 @@ class _Conv(Module):
 
 
 class Conv1d(_Conv):
-    """Convolution over (batch, channels, length)."""
+    """Convolution from (batch, in_channels, length) to (batch, out_channels, new length).
+
+    The arguments and the new length are as in `Conv2d`.
+    """
 
     _axes = 1
 
@@ -74,7 +77,17 @@ class Conv1d(_Conv):
 
 
 class Conv2d(_Conv):
-    """Convolution over (batch, channels, height, width)."""
+    """Convolution from (batch, in_channels, height, width) to (batch, out_channels, h, w).
+
+    `kernel_size`, `stride`, `padding` and `dilation` are each a number or a pair. `padding` may
+    also be "valid" or "same", and `padding_mode` is "zeros", "reflect", "replicate" or "circular".
+    With `groups`, the channels form that many separate convolutions.
+
+    `h = (height + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`, and `w` likewise.
+
+    >>> nn.Conv2d(1, 6, 5)(np.ones((8, 1, 28, 28))).shape
+    (8, 6, 24, 24)
+    """
 
     def forward(self, x: Array) -> Array:
         x, padding = self._padded(x)
@@ -82,7 +95,11 @@ class Conv2d(_Conv):
 
 
 class ConvTranspose2d(_Conv):
-    """The adjoint of `Conv2d`, which enlarges images."""
+    """The adjoint of `Conv2d`, which enlarges (batch, channels, height, width).
+
+    The new height is `(height - 1) * stride - 2 * padding + dilation * (kernel_size - 1) + 1`, plus
+    `output_padding`. `weight` has the input's channels first.
+    """
 
     _transposed = True
 
@@ -112,7 +129,11 @@ class ConvTranspose2d(_Conv):
 
 
 class MaxPool2d(Module):
-    """The largest value in each window."""
+    """The largest value in each window of (batch, channels, height, width).
+
+    `stride` defaults to `kernel_size`, so `MaxPool2d(2)` halves the height and the width.
+    `ceil_mode` keeps a last window that hangs over the edge.
+    """
 
     def __init__(
         self, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, *,
@@ -128,7 +149,11 @@ class MaxPool2d(Module):
 
 
 class AvgPool2d(Module):
-    """The mean of each window."""
+    """The mean of each window of (batch, channels, height, width).
+
+    The windows are those of `MaxPool2d`. `count_include_pad` counts the padding's zeros in the
+    mean, and `divisor_override` divides each sum by that number instead.
+    """
 
     def __init__(
         self, kernel_size: Any, stride: Any = None, padding: Any = 0, ceil_mode: bool = False,
@@ -146,7 +171,10 @@ class AvgPool2d(Module):
 
 
 class AdaptiveAvgPool2d(Module):
-    """Means over as many windows as give an image of `output_size`."""
+    """Window means, from (batch, channels, height, width) to (batch, channels, *output_size).
+
+    `output_size` is a number or a pair. 1 gives the mean of each channel.
+    """
 
     def __init__(self, output_size: Any) -> None:
         self.output_size = output_size

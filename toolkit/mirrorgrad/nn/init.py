@@ -61,7 +61,11 @@ def normal_(tensor: _T, mean: float = 0.0, std: float = 1.0) -> _T:
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
-    """The factor that keeps the variance steady through this nonlinearity."""
+    """The factor that keeps the variance steady through this nonlinearity.
+
+    `nonlinearity` is a name such as "linear", "tanh" or "relu". `param` is the slope of
+    "leaky_relu".
+    """
     slope = 0.01 if param is None else param
     gains = {
         **dict.fromkeys(["linear", "conv1d", "conv2d", "conv_transpose2d", "sigmoid"], 1.0),
@@ -104,14 +108,22 @@ def _kaiming_spread(tensor: Any, a: float, mode: str, nonlinearity: str) -> floa
 def kaiming_uniform_(
     tensor: _T, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
 ) -> _T:
-    """He's: uniform, with variance gain² / fan."""
+    """He's: uniform, with variance gain² / fan.
+
+    `mode` is "fan_in", which keeps the spread of values from layer to layer, or "fan_out", which
+    keeps that of gradients. The gain is `calculate_gain(nonlinearity, a)`, by default ReLU's.
+    """
     return _with_spread(tensor, _kaiming_spread(tensor, a, mode, nonlinearity), True)
 
 
 def kaiming_normal_(
     tensor: _T, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
 ) -> _T:
-    """He's: normal, with variance gain² / fan."""
+    """He's: normal, with variance gain² / fan.
+
+    `mode` is "fan_in", which keeps the spread of values from layer to layer, or "fan_out", which
+    keeps that of gradients. The gain is `calculate_gain(nonlinearity, a)`, by default ReLU's.
+    """
     return _with_spread(tensor, _kaiming_spread(tensor, a, mode, nonlinearity), False)
 
 

@@ -33,7 +33,13 @@ def drawn(shape: tuple[int, ...], fan_in: int, dtype: Any) -> Parameter:
 
 
 class Linear(Module):
-    """`x @ weight.T + bias`."""
+    """`x @ weight.T + bias`, from (..., in_features) to (..., out_features).
+
+    `weight` has shape (out_features, in_features).
+
+    >>> nn.Linear(4, 2)(np.ones((8, 4))).shape
+    (8, 2)
+    """
 
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, *, dtype: Any = None
@@ -47,7 +53,10 @@ class Linear(Module):
 
 
 class Embedding(Module):
-    """A learned vector for each token id."""
+    """A learned vector for each token id, from integers (...) to (..., embedding_dim).
+
+    The vector of `padding_idx` starts at zero and gets no gradient.
+    """
 
     def __init__(
         self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None, *,
@@ -64,7 +73,7 @@ class Embedding(Module):
 
 
 class Flatten(Module):
-    """Merges the axes from `start_dim` to `end_dim` into one."""
+    """Merges the axes from `start_dim` to `end_dim`: (batch, a, b) becomes (batch, a * b)."""
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         self.start_dim, self.end_dim = start_dim, end_dim
@@ -84,7 +93,10 @@ class Identity(Module):
 
 
 class Dropout(Module):
-    """In training, zeroes each element with probability `p`. In `eval()` it does nothing."""
+    """In training, zeroes each element with probability `p`. In `eval()` it does nothing.
+
+    The rest are scaled by `1 / (1 - p)`, which keeps the mean.
+    """
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         self.p, self.inplace = check_probability(p), inplace
@@ -94,7 +106,7 @@ class Dropout(Module):
 
 
 class ReLU(Module):
-    """`max(x, 0)`."""
+    """`max(x, 0)`. Its slope at 0 is 0."""
 
     def __init__(self, inplace: bool = False) -> None:
         self.inplace = inplace
@@ -124,7 +136,7 @@ class ELU(Module):
 
 
 class GELU(Module):
-    """`x` times the normal distribution function at `x`."""
+    """`x` times the normal distribution function at `x`. `approximate` may be "tanh"."""
 
     def __init__(self, approximate: str = "none") -> None:
         self.approximate = approximate
@@ -158,7 +170,7 @@ class Tanh(Module):
 
 
 class Softplus(Module):
-    """A smooth ReLU: `log(1 + exp(beta * x)) / beta`."""
+    """A smooth ReLU: `log(1 + exp(beta * x)) / beta`, or `x` where `beta * x > threshold`."""
 
     def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
         self.beta, self.threshold = beta, threshold
@@ -168,7 +180,7 @@ class Softplus(Module):
 
 
 class Softmax(Module):
-    """Probabilities along an axis. `CrossEntropyLoss` applies this itself."""
+    """Probabilities along an axis, by default the last. `CrossEntropyLoss` applies this itself."""
 
     def __init__(self, axis: int | None = None, *, dim: int | None = None) -> None:
         self.axis = either_axis(axis, dim)
@@ -178,7 +190,7 @@ class Softmax(Module):
 
 
 class LogSoftmax(Module):
-    """Log-probabilities along an axis, as `NLLLoss` takes them."""
+    """Log-probabilities along an axis, by default the last, as `NLLLoss` takes them."""
 
     def __init__(self, axis: int | None = None, *, dim: int | None = None) -> None:
         self.axis = either_axis(axis, dim)

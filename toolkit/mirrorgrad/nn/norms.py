@@ -52,7 +52,8 @@ class _BatchNorm(Module):
 class BatchNorm1d(_BatchNorm):
     """Normalises each feature of (batch, features) or (batch, features, length) over the batch.
 
-    In `eval()` it uses the running statistics that it gathered in training.
+    In `eval()` it uses running statistics. Each training batch moves them by the share `momentum`;
+    None makes them a plain average. `affine` adds a learned scale and shift.
     """
 
     _ranks = (2, 3)
@@ -61,14 +62,18 @@ class BatchNorm1d(_BatchNorm):
 class BatchNorm2d(_BatchNorm):
     """Normalises each channel of (batch, channels, height, width) over the batch.
 
-    In `eval()` it uses the running statistics that it gathered in training.
+    In `eval()` it uses running statistics. Each training batch moves them by the share `momentum`;
+    None makes them a plain average. `affine` adds a learned scale and shift.
     """
 
     _ranks = (4,)
 
 
 class LayerNorm(Module):
-    """Normalises each sample over its last axes."""
+    """Normalises each sample of (..., *normalized_shape) over those last axes.
+
+    `elementwise_affine` adds a learned scale and shift for each element.
+    """
 
     def __init__(
         self, normalized_shape: Any, eps: float = 1e-5, elementwise_affine: bool = True,
@@ -83,7 +88,10 @@ class LayerNorm(Module):
 
 
 class GroupNorm(Module):
-    """Normalises each sample within groups of channels."""
+    """Normalises each sample of (batch, channels, ...) within groups of channels.
+
+    `affine` adds a learned scale and shift for each channel.
+    """
 
     def __init__(
         self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True, *,

@@ -124,17 +124,25 @@ class _Recurrent(Module):
 
 
 class RNN(_Recurrent):
-    """`h = tanh(W_ih x + b_ih + W_hh h + b_hh)` at each step. Returns `(output, h_n)`."""
+    """`h = tanh(W_ih x + b_ih + W_hh h + b_hh)` at each step. Returns `(output, h_n)`.
+
+    The shapes and arguments are as in `LSTM`, with `h` alone for the state. `nonlinearity` is
+    "tanh" or "relu".
+    """
 
     def __init__(
         self, input_size: int, hidden_size: int, num_layers: int = 1, nonlinearity: str = "tanh",
-        *args: Any, **kwargs: Any,
+        bias: bool = True, batch_first: bool = False, dropout: float = 0.0,
+        bidirectional: bool = False, *, dtype: Any = None,
     ) -> None:  # fmt: skip
         if nonlinearity not in ("tanh", "relu"):
             raise ArgumentError(
                 f"there is no nonlinearity {nonlinearity!r}", 'use "tanh" or "relu"'
             )
-        super().__init__(input_size, hidden_size, num_layers, *args, **kwargs)
+        super().__init__(
+            input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional,
+            dtype=dtype,
+        )  # fmt: skip
         self.nonlinearity = nonlinearity
 
     def _cell(self, from_input: Array, from_hidden: Array, state: State) -> State:
@@ -142,7 +150,10 @@ class RNN(_Recurrent):
 
 
 class GRU(_Recurrent):
-    """A gated recurrent unit. Returns `(output, h_n)`."""
+    """A gated recurrent unit. Returns `(output, h_n)`.
+
+    The shapes and arguments are as in `LSTM`, with `h` alone for the state.
+    """
 
     _gates = 3
 
@@ -151,7 +162,20 @@ class GRU(_Recurrent):
 
 
 class LSTM(_Recurrent):
-    """Long short-term memory. Returns `(output, (h_n, c_n))`."""
+    """Long short-term memory. Returns `(output, (h_n, c_n))`.
+
+    Call it as `lstm(x)`, or `lstm(x, (h_0, c_0))` to start from other than zeros. `x` has shape
+    (steps, batch, input_size), and `output`, the last layer's `h` at every step, has (steps, batch,
+    hidden_size). `batch_first` swaps the first two axes of both. Each state has shape (num_layers,
+    batch, hidden_size).
+
+    `bidirectional` doubles the last size of `output` and the first size of a state. `dropout` acts
+    between layers.
+
+    >>> output, (h_n, c_n) = nn.LSTM(3, 5, batch_first=True)(np.ones((8, 20, 3)))
+    >>> output.shape, h_n.shape
+    ((8, 20, 5), (1, 8, 5))
+    """
 
     _gates, _states = 4, 2
 

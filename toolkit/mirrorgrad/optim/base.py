@@ -59,7 +59,7 @@ def adaptable(number: Array) -> Array:
 class Optimizer(Watched):
     """Base of optimizers. To write one, name its `slots` and define `update` in NumPy.
 
-    >>> class SignMomentum(Optimizer):
+    >>> class SignMomentum(optim.Optimizer):
     ...     slots = ("average",)
     ...     def update(self, p, g, average, *, lr, step):
     ...         average = 0.9 * average + 0.1 * g
@@ -89,6 +89,8 @@ class Optimizer(Watched):
     ) -> None:
         self.lr, self.weight_decay, self.clip_norm = lr, weight_decay, clip_norm
 
+    __new__.__signature__ = inspect.signature(__init__)  # type: ignore[attr-defined]  # for `?`
+
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "lr":
             value = self._checked_rate(value)
@@ -112,6 +114,7 @@ class Optimizer(Watched):
         )
 
     def zero_grad(self) -> NoReturn:
+        """Raises an error: no gradient is stored, and `Trainer.update` does the whole step."""
         raise UnsupportedError("there are no stored gradients to reset", _USE_TRAINER)
 
     def initial_state(self, params: Mapping[str, TensorType]) -> dict[str, np.ndarray]:

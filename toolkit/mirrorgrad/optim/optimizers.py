@@ -14,7 +14,12 @@ from mirrorgrad.optim.base import LearningRate, Optimizer, adaptable, check_rang
 
 
 class SGD(Optimizer):
-    """Plain gradient descent: `p -= lr * g`."""
+    """Plain gradient descent: `p -= lr * g`.
+
+    `lr` is a number or a schedule. With `clip_norm`, the gradients are first scaled down together
+    to at most that joint norm. `weight_decay * p` is then added to each. For momentum, use
+    `MomentumSGD`.
+    """
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         optimizer = super().__new__(cls, *args, **kwargs)
@@ -22,12 +27,17 @@ class SGD(Optimizer):
             raise ArgumentError("SGD has no momentum", "use MomentumSGD(lr, momentum)")
         return optimizer
 
+    __new__.__signature__ = inspect.signature(Optimizer.__init__)  # type: ignore[attr-defined]
+
     def update(self, p: Array, g: Array, *slots: Array, lr: Array, **_: Array) -> Array:
         return p - lr * g
 
 
 class MomentumSGD(Optimizer):
-    """`v = momentum * v + (1 - dampening) * g`, then `p -= lr * v`."""
+    """`v = momentum * v + (1 - dampening) * g`, then `p -= lr * v`.
+
+    `nesterov` steps along `g + momentum * v` instead. The other arguments are as in `SGD`.
+    """
 
     # State carries over by name when one optimizer replaces another, and Adam has its own v.
     slots = ("velocity",)
@@ -46,7 +56,14 @@ class MomentumSGD(Optimizer):
 
 
 class Adam(Optimizer):
-    """Steps along the running mean of `g`, over the root of the running mean of `g²`."""
+    """Steps along the running mean of `g`, over the root of the running mean of `g²`.
+
+    `betas` are the shares of those two means that each step keeps, and `eps` is added to the root.
+    The other arguments are as in `SGD`. It takes no parameters: give it to a `Trainer`.
+
+    >>> optim.Adam(lr=3e-3, clip_norm=1.0)
+    Adam(lr=0.003, clip_norm=1.0, betas=(0.9, 0.999), eps=1e-08)
+    """
 
     slots = ("m", "v")
 
@@ -77,7 +94,10 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """Adam, with weight decay that shrinks `p` itself rather than joining the gradient."""
+    """Adam, with weight decay that shrinks `p` itself rather than joining the gradient.
+
+    Each step first multiplies `p` by `1 - lr * weight_decay`.
+    """
 
     def __init__(
         self, lr: LearningRate = 1e-3, betas: Sequence[float] = (0.9, 0.999), eps: float = 1e-8,
@@ -90,7 +110,11 @@ class AdamW(Adam):
 
 
 class RMSprop(Optimizer):
-    """Steps along `g`, over the root of the running mean of `g²`."""
+    """Steps along `g`, over the root of the running mean of `g²`.
+
+    `alpha` is the share of that mean that each step keeps. `centered` takes the variance of `g` in
+    its place. The other arguments are as in `SGD`.
+    """
 
     def __init__(
         self, lr: LearningRate = 1e-2, alpha: float = 0.99, eps: float = 1e-8,
@@ -128,7 +152,7 @@ class Custom(Optimizer):
     >>> def heavy_ball(p, g, v, lr):
     ...     v = 0.9 * v + g
     ...     return p - lr * v, v
-    >>> optimizer = Custom(heavy_ball, lr=0.1)
+    >>> optimizer = optim.Custom(heavy_ball, lr=0.1)
     """
 
     def __init__(

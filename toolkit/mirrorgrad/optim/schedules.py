@@ -22,7 +22,14 @@ def _check_steps(name: str, steps: int) -> None:
 
 @dataclass(frozen=True)
 class StepLR:
-    """`lr`, times `gamma` after every `step_size` steps."""
+    """`lr`, times `gamma` after every `step_size` steps.
+
+    Pass it as an optimizer's `lr`. It counts steps, not epochs.
+
+    >>> optimizer = optim.SGD(optim.StepLR(0.1, step_size=100, gamma=0.5))
+    >>> optimizer.lr(99), optimizer.lr(100)
+    (0.1, 0.05)
+    """
 
     lr: float
     step_size: int
@@ -39,7 +46,10 @@ class StepLR:
 
 @dataclass(frozen=True)
 class CosineAnnealingLR:
-    """From `lr` down to `eta_min` along half a cosine in `T_max` steps, and then stays there."""
+    """From `lr` down to `eta_min` along half a cosine in `T_max` steps, and then stays there.
+
+    Pass it as an optimizer's `lr`. It counts steps, not epochs.
+    """
 
     lr: float
     T_max: int
@@ -57,7 +67,10 @@ class CosineAnnealingLR:
 
 @dataclass(frozen=True)
 class WarmupLR:
-    """Rises in a straight line for `steps` steps, and then follows `lr`, a number or a schedule."""
+    """Rises in a straight line for `steps` steps, and then follows `lr`, a number or a schedule.
+
+    Pass it as an optimizer's `lr`. An inner schedule counts from the end of the rise.
+    """
 
     lr: LearningRate
     steps: int

@@ -61,6 +61,11 @@ def gradient(
     "first_order", which uses tapes, or "higher_order", which uses references and closures.
 
     The new function's `adjoint_map` says where each forward value and its adjoint are.
+
+    >>> program = passes.gradient(mg.trace(lambda a, b: a * b, 1.0, 1.0))
+    >>> value, gradients = mg.run(program, 2.0, 5.0)
+    >>> print(value, *gradients)
+    10.0 5.0 2.0
     """
     if mode not in _MODES:
         raise ArgumentError(f"there is no mode {mode!r}", f"use {' or '.join(map(repr, _MODES))}")

@@ -51,6 +51,13 @@ class SetupTrainer:
     ========================  ================================  ==============================
 
     It also gets the attributes `input_num`, and `optim_state`, the optimizer's first state.
+
+    >>> def backbone(x, w):
+    ...     return x * w
+    >>> t = mg.TensorType((2,))
+    >>> program = mg.trace(backbone, t, t).with_attrs(param_num=1, state_num=0)
+    >>> sorted(passes.SetupTrainer(nn.MSELoss(), optim.SGD(0.1), [t, t])(program))
+    ['backbone', 'backbone_loss', 'backbone_loss_adjoint', 'optimizer']
     """
 
     loss: Callable[..., Any] | Program

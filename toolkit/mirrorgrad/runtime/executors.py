@@ -51,6 +51,9 @@ def run(
 
     `executor` is "interpreter", which runs each op in NumPy, or "numba", which compiles fused
     kernels. Every program runs on both. The results are the caller's to keep.
+
+    >>> print(mg.run(mg.trace(lambda a, b: a * b, 1.0, 1.0), 2.0, 5.0))
+    10.0
     """
     if not isinstance(program, Program):
         raise StructureError(

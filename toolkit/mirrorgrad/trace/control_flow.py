@@ -98,7 +98,7 @@ def cond(
     Only the chosen branch runs, so the other cannot spoil the gradient. Both must return the same
     shapes and dtypes. They may use traced values from outside.
 
-    >>> print(grad(lambda x: cond(x > 0, np.sqrt, np.negative, x))(-4.0))
+    >>> print(mg.grad(lambda x: mg.cond(x > 0, np.sqrt, np.negative, x))(-4.0))
     -1.0
     """
     trace, test = current_trace(), _truth(pred, "the predicate of cond")
@@ -216,6 +216,9 @@ def while_loop(cond_fn: Callable[[Any], Any], body: Callable[[Any], Any], init: 
     """`while cond_fn(carry): carry = body(carry)`, starting from `init`. Returns the last carry.
 
     The carry keeps its shapes and dtypes. Unlike JAX's, this loop differentiates in reverse.
+
+    >>> print(mg.while_loop(lambda x: x < 100, lambda x: x * 2, 3.0))
+    192.0
     """
     _require_function(cond_fn, "cond_fn")
     _require_function(body, "body")
@@ -258,7 +261,11 @@ def scan(
 ) -> tuple[Any, Any]:
     """A loop over the first axis of `xs`: `carry, y = body(carry, x)`. Returns `(carry, ys)`.
 
-    >>> print(*scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0])))
+    The carry starts as `init` and keeps its shapes and dtypes. `ys` is every `y`, stacked. Without
+    `xs`, give `length`, and `x` is None. `reverse` starts at the last row. The body is recorded
+    once, however long the loop.
+
+    >>> print(*mg.scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0])))
     6.0 [0. 1. 3.]
     """
     _require_function(body, "body")

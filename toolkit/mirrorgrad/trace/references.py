@@ -43,6 +43,7 @@ class Ref(Wrapper):
         references.ref_write(cell, cast(new, held.dtype) if adapts else new)
 
     def unwrapped(self) -> Tracer:
+        """The cell as a value of the graph."""
         if self._cell is None:
             raise TraceError(
                 "this reference was made outside the traced function, so a change to it could not "
@@ -52,6 +53,7 @@ class Ref(Wrapper):
         return self._cell
 
     def rewrapped(self, tracer: Tracer) -> Ref:
+        """A reference to another cell of the graph."""
         return Ref(tracer)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
@@ -75,10 +77,10 @@ def ref(value: Array) -> Ref:
     """A mutable cell with `.read()` and `.write(v)`, as in Relay. Gradients flow through it.
 
     >>> def f(x):
-    ...     r = ref(x)
+    ...     r = mg.ref(x)
     ...     r.write(r.read() * x)
     ...     return r.read()
-    >>> print(grad(f)(3.0))
+    >>> print(mg.grad(f)(3.0))
     6.0
     """
     if active_trace() is None:

@@ -52,9 +52,11 @@ class Variable(Holder, NDArrayOperatorsMixin):
         self._fetch = fetch
 
     def is_lent_to(self, fetch: Callable[[], np.ndarray]) -> bool:
+        """Whether the trainer behind `fetch` still keeps the numbers."""
         return self._fetch is fetch
 
     def convert(self, dtype: Any) -> None:
+        """Change the dtype of the stored numbers."""
         self._array = self.array.astype(as_dtype(dtype))
         EDITS.note(setting=True)
 
@@ -76,13 +78,16 @@ class Variable(Holder, NDArrayOperatorsMixin):
 
     @property
     def shape(self) -> Shape:
+        """The shape, which never changes."""
         return self._array.shape
 
     @property
     def dtype(self) -> np.dtype:
+        """The dtype, which `Module.to` changes."""
         return self._array.dtype
 
     def current(self) -> Array:
+        """The array, or while tracing, the value that stands for it."""
         trace = active_trace()
         if trace is None:
             return self.array
@@ -95,6 +100,7 @@ class Variable(Holder, NDArrayOperatorsMixin):
         trace.root.variables[id(self)] = self, value.alias()
 
     def value_in(self, trace: Trace) -> Tracer:
+        """What was last assigned in this trace or around it, or else its first value there."""
         enclosing: Trace | None = trace
         while enclosing is not None:
             if id(self) in enclosing.assigned:
@@ -124,6 +130,7 @@ class Variable(Holder, NDArrayOperatorsMixin):
                 trace.assigned[id(self)] = before
 
     def check_fits(self, value: Array, what: str = "a value") -> None:
+        """Raise unless `value` could be assigned. `what` names it in the message."""
         if value.shape != self.shape:
             raise ShapeError(
                 f"{what} of shape {show_shape(value.shape)} cannot replace one of shape "

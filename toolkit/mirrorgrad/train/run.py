@@ -35,7 +35,14 @@ class UnknownNameError(MirrorgradError, KeyError):
 
 
 class Step:
-    """One step of a run. Its loss and norms were recorded; the rest is replayed on first use."""
+    """One step of a run, `run[t]`. `.index` is `t`, and `.loss` the loss before its update.
+
+    The loss and the norms were recorded; the rest is replayed on first use.
+
+    >>> step = trainer.run[3]
+    >>> step.grads["0.weight"].shape, step.value("0").shape, step.adjoint("0").shape
+    ((8, 4), (16, 8), (16, 8))
+    """
 
     def __init__(self, history: History, replayer: Replayer, index: int) -> None:
         self._history, self._replayer, self._training = history, replayer, history.training(index)
@@ -156,7 +163,14 @@ class Step:
 
 
 class Run:
-    """Every step that a trainer has taken so far. `run[t]` opens one."""
+    """Every step that a trainer has taken so far. `run[t]` opens one, as a `Step`.
+
+    `fit` returns it, and it goes on growing as the trainer trains.
+
+    >>> run = trainer.fit(x, y, epochs=2, batch_size=16)
+    >>> run[-1].loss < run[0].loss, len(run.losses) == len(run)
+    (True, True)
+    """
 
     def __init__(self, history: History, present: Callable[[], files.Present]) -> None:
         self._history, self._replayer, self._present = history, Replayer(history), present
@@ -250,6 +264,10 @@ class Run:
 
         Its run has the steps before `t`. Given the same data, `fit` goes on with the batches that
         this run saw. This run and its model are not changed.
+
+        >>> slower = trainer.run.fork(3, optimizer=optim.SGD(0.01))
+        >>> len(slower.run)
+        3
         """
         from mirrorgrad.train.trainer import Trainer
 

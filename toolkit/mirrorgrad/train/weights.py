@@ -14,7 +14,13 @@ def save_weights(model: Module, path: PathLike) -> None:
 
 
 def load_weights(model: Module, path: PathLike, strict: bool = True) -> None:
-    """Read a plain safetensors file. If any name or shape is wrong, nothing changes."""
+    """Read a plain safetensors file into a model. If any name or shape is wrong, nothing changes.
+
+    `strict=False` allows names that only the file or only the model has.
+
+    >>> mg.save_weights(model, "weights.safetensors")
+    >>> mg.load_weights(model, "weights.safetensors")
+    """
     tensors, _ = read_tensors(path)
     state = {
         name: a.astype(np.float32) if a.dtype == np.float16 else a for name, a in tensors.items()

@@ -40,7 +40,11 @@ def one_hot(labels: Array, num_classes: int, dtype: Any = "float32") -> Array:
 
 
 def gather_nd(x: Array, indices: Array) -> Array:
-    """`x[i, j, ...]` for each row `(i, j, ...)` along the last axis of `indices`."""
+    """`x[i, j, ...]` for each row `(i, j, ...)` along the last axis of `indices`.
+
+    >>> mg.gather_nd(np.array([[1, 2], [3, 4]]), [[0, 1], [1, 0]])
+    array([2, 3])
+    """
     x, indices = array_or_traced(x), array_or_traced(indices)
     require(
         indices.ndim > 0 and isinstance(indices.shape[-1], int) and 0 < indices.shape[-1] <= x.ndim,
@@ -55,6 +59,9 @@ def scatter_add(x: Array, indices: Any, values: Array, axis: int = 0) -> Array:
     """A copy of `x` with `values` added at `indices` along an axis, as `np.add.at` adds them.
 
     A repeated index adds each time. A tuple of index arrays covers several axes.
+
+    >>> mg.scatter_add(np.zeros(3), np.array([0, 0, 2]), np.ones(3))
+    array([2., 0., 1.])
     """
     x = traced(x)
     key = indices if isinstance(indices, tuple) else (indices,)

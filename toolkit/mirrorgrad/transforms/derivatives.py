@@ -147,7 +147,11 @@ def _derivative_of(f: Callable[..., Any], kind: str, record: Callable[..., Any])
 def value_and_grad(
     f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
-    """A function that returns `(f(*args), gradient)`. See `grad`."""
+    """A function that returns `(f(*args), gradient)`. See `grad`.
+
+    >>> print(*mg.value_and_grad(lambda x: x**3)(2.0))
+    8.0 12.0
+    """
 
     def record(*args: Any, **kwargs: Any) -> Any:
         traced_f = _trace_for(f, args, kwargs, _positions(argnums, len(args)))
@@ -177,7 +181,7 @@ def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> 
 
     `f` is traced anew at each call, so Python's own `if` and `while` just work.
 
-    >>> print(grad(lambda x: x**3)(2.0))
+    >>> print(mg.grad(lambda x: x**3)(2.0))
     12.0
     """
     both = value_and_grad(f, argnums, has_aux)
@@ -210,7 +214,10 @@ def jvp(
 ) -> Any:
     """Forward mode: `(f(*primals), how it moves when the primals move along the tangents)`.
 
-    >>> print(*jvp(np.sin, (0.0,), (2.0,)))
+    Both are tuples, with an entry for each argument of `f`. With `has_aux`, `f` returns `(value,
+    aux)`, and `aux` comes third here.
+
+    >>> print(*mg.jvp(np.sin, (0.0,), (2.0,)))
     0.0 2.0
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
@@ -233,6 +240,10 @@ def vjp(f: Callable[..., Any], *args: Any, has_aux: bool = False) -> Any:
 
     `pullback(cotangent)` takes a gradient with respect to the result, and returns a tuple with the
     gradient with respect to each argument. It may be called many times.
+
+    >>> value, pullback = mg.vjp(lambda a, b: a * b, 2.0, 5.0)
+    >>> print(value, *pullback(1.0))
+    10.0 5.0 2.0
     """
     kept: list[Any] = []
 
@@ -266,6 +277,10 @@ def jacobian(
     """A function that returns every partial derivative of `f`, by reverse mode.
 
     For a result of shape `r` and an argument of shape `a`, the Jacobian has shape `r + a`.
+
+    >>> mg.jacobian(lambda v: v * v)(np.array([1.0, 3.0]))
+    array([[2., 0.],
+           [0., 6.]])
     """
 
     def record(*args: Any, **kwargs: Any) -> Any:
@@ -308,5 +323,10 @@ def _rows(traced_f: _Traced, position: int) -> Any:
 def hessian(
     f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
-    """A function that returns every second derivative of `f`: the Jacobian of its Jacobian."""
+    """A function that returns every second derivative of `f`: the Jacobian of its Jacobian.
+
+    >>> mg.hessian(lambda v: v[0] ** 2 * v[1])(np.array([1.0, 3.0]))
+    array([[6., 2.],
+           [2., 0.]])
+    """
     return _derivative_of(f, "hessian", jacobian(jacobian(f, argnums, has_aux), argnums, has_aux))

@@ -55,10 +55,10 @@ def _calling(op: StructuralOp, f: Callable[..., Any]) -> Callable[..., Any]:
 def function(f: Callable[..., Any]) -> Callable[..., Any]:
     """Keep `f` as a function of its own in the program. It may call itself through `cond`.
 
-    >>> @function
+    >>> @mg.function
     ... def power(x, n):
-    ...     return cond(n == 0, lambda: 1.0, lambda: x * power(x, n - 1))
-    >>> print(grad(power)(2.0, 3))
+    ...     return mg.cond(n == 0, lambda: 1.0, lambda: x * power(x, n - 1))
+    >>> print(mg.grad(power)(2.0, 3))
     12.0
     """
     return _calling(control.call, f)
@@ -68,12 +68,19 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     """The same function, whose backward pass runs it again in place of keeping its values.
 
     That trades time for memory. The gradient is the same.
+
+    >>> print(mg.grad(mg.checkpoint(lambda x: np.sin(x) * 3))(0.0))
+    3.0
     """
     return _calling(control.checkpoint, f)
 
 
 def stop_gradient(x: Any) -> Any:
-    """The same value, through which no gradient flows. It may be nested."""
+    """The same value, through which no gradient flows. It may be nested.
+
+    >>> print(mg.grad(lambda x: x * mg.stop_gradient(x))(3.0))
+    3.0
+    """
 
     def stop(leaf: Any) -> Any:
         leaf = unwrap(leaf)
@@ -87,11 +94,11 @@ class custom_vjp:
 
     Arguments listed in `nondiff_argnums` get no gradient, and come first in the backward rule.
 
-    >>> @custom_vjp
+    >>> @mg.custom_vjp
     ... def log1pexp(x):
     ...     return np.log(1 + np.exp(x))
     >>> log1pexp.defvjp(lambda x: (log1pexp(x), x), lambda x, g: (g / (1 + np.exp(-x)),))
-    >>> print(grad(log1pexp)(1000.0))
+    >>> print(mg.grad(log1pexp)(1000.0))
     1.0
     """
 
@@ -179,6 +186,10 @@ def jit(f: Callable[..., Any]) -> Callable[..., Any]:
     It is traced once for each combination of argument types, and again whenever Python's own
     branches would go another way. Globals are read when it is traced; a model's parameters are
     read at every call.
+
+    >>> slope = mg.jit(mg.grad(lambda x: x * x))
+    >>> print(slope(3.0))
+    6.0
     """
     versions: dict[Hashable, list[tuple[Staged, Any]]] = {}
 

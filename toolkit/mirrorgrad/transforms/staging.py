@@ -47,8 +47,8 @@ def trace(f: Callable[..., Any], *args: Any) -> Program:
     Each argument is an example value or a `TensorType`, or tuples, lists and dicts of them. A
     function or a string is fixed into the program, and is not one of its arguments.
 
-    >>> program = trace(lambda x: x * x, TensorType(("n",), "float32"))
-    >>> run(program, [1, 2, 3])
+    >>> program = mg.trace(lambda x: x * x, mg.TensorType(("n",), "float32"))
+    >>> mg.run(program, [1, 2, 3])
     array([1., 4., 9.], dtype=float32)
     """
     require_callable(f)

@@ -146,10 +146,10 @@ def define_op(
     The body is traced, and so compiles. If it cannot be traced, as with most of SciPy, give
     `result_type(*operand_types)`; it then runs in NumPy, between the compiled kernels.
 
-    >>> @define_op(rules=lambda g, out, x: g / (1 + np.abs(x)) ** 2)
+    >>> @mg.define_op(rules=lambda g, out, x: g / (1 + np.abs(x)) ** 2)
     ... def softsign(x):
     ...     return x / (1 + np.abs(x))
-    >>> print(grad(softsign)(1.0))
+    >>> print(mg.grad(softsign)(1.0))
     0.25
     """
     if f is None:

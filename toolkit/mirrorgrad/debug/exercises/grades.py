@@ -36,10 +36,12 @@ class Grade(Report):
 
     @property
     def unanswered(self) -> list[str]:
+        """The names that were left blank."""
         return self._named("blank")
 
     @property
     def summary(self) -> str:
+        """How many are right, and the names of those that are not."""
         groups = {
             "Wrong": self._named("wrong", "unreadable"),
             "Following from an earlier slip": self._named("follows"),
@@ -50,6 +52,7 @@ class Grade(Report):
         return " ".join([f"{len(self._named('right'))} of {len(self.verdicts)} right.", *lists])
 
     def to_dict(self) -> dict[str, Any]:
+        """What a report has, with `score` and `verdicts`, as plain Python."""
         return super().to_dict() | {"score": self.score, "verdicts": self.verdicts}
 
 

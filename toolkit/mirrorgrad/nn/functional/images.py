@@ -58,9 +58,9 @@ def conv2d(
     x: Array, weight: Array, bias: Array = None, stride: Any = 1, padding: Any = 0,
     dilation: Any = 1, groups: int = 1,
 ) -> Array:  # fmt: skip
-    """Slide filters of shape (out, in / groups, height, width) over images.
+    """Slide filters of shape (out, in / groups, h, w) over (batch, in, height, width).
 
-    `padding` is a number, a pair, "valid" or "same".
+    `padding` is a number, a pair, "valid" or "same". `nn.Conv2d` gives the result's size.
     """
     weight = floats(weight)
     x, stride, dilation = floats(x, weight), per_axis(stride), per_axis(dilation)
@@ -96,7 +96,10 @@ def conv_transpose2d(
     x: Array, weight: Array, bias: Array = None, stride: Any = 1, padding: Any = 0,
     output_padding: Any = 0, groups: int = 1, dilation: Any = 1,
 ) -> Array:  # fmt: skip
-    """The adjoint of `conv2d`, which enlarges images. The weight is (in, out / groups, h, w)."""
+    """The adjoint of `conv2d`, which enlarges images. The weight is (in, out / groups, h, w).
+
+    `x` has shape (batch, in, height, width). `nn.ConvTranspose2d` gives the result's size.
+    """
     weight = floats(weight)
     x = floats(x, weight)
     _require_images(x, weight)
@@ -144,7 +147,10 @@ def max_pool2d(
     x: Array, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1,
     ceil_mode: bool = False,
 ) -> Array:  # fmt: skip
-    """The largest value in each window. On a tie, the first one gets the gradient."""
+    """The largest value in each window over the last two axes. See `nn.MaxPool2d`.
+
+    On a tie, the first one gets the gradient.
+    """
     x = floats(x)
     return windows.max_pool2d(x, **_pooling(x, kernel_size, stride, padding, dilation, ceil_mode))
 
@@ -153,7 +159,7 @@ def avg_pool2d(
     x: Array, kernel_size: Any, stride: Any = None, padding: Any = 0, ceil_mode: bool = False,
     count_include_pad: bool = True, divisor_override: int | None = None,
 ) -> Array:  # fmt: skip
-    """The mean of each window."""
+    """The mean of each window over the last two axes. See `nn.AvgPool2d`."""
     x = floats(x)
     how = _pooling(x, kernel_size, stride, padding, 1, ceil_mode)
     means = windows.avg_pool2d(x, **how)
@@ -170,7 +176,7 @@ def avg_pool2d(
 
 
 def adaptive_avg_pool2d(x: Array, output_size: Any) -> Array:
-    """Means over as many windows as give an image of `output_size`."""
+    """Window means, from (..., height, width) to (..., *output_size)."""
     x = floats(x)
     if isinstance(output_size, tuple | list) and len(output_size) == 2 <= x.ndim:
         output_size = [

@@ -24,14 +24,17 @@ from mirrorgrad.trace.tracer import Tracer
 
 
 def linear(x: Array, weight: Array, bias: Array = None) -> Array:
-    """`x @ weight.T + bias`. The weight has shape (out, in)."""
+    """`x @ weight.T + bias`, from (..., in) to (..., out). The weight has shape (out, in)."""
     weight = floats(weight)
     rest = [] if bias is None else [floats(bias, weight)]
     return products.linear(floats(x, weight), weight, *rest)
 
 
 def embedding(x: Array, weight: Array, padding_idx: int | None = None) -> Array:
-    """The row of `weight` for each token id. The row `padding_idx` gets no gradient."""
+    """The row of `weight` for each token id, from (...) to (..., width).
+
+    The row `padding_idx` gets no gradient.
+    """
     ids, weight = array_or_traced(x), floats(weight)
     rows = gathering.embedding(ids, weight)
     if padding_idx is None:
@@ -56,7 +59,10 @@ def check_probability(p: float) -> float:
 
 
 def dropout(x: Array, p: float = 0.5, training: bool = True, inplace: bool = False) -> Array:
-    """Zero each element with probability `p`, and scale the rest by `1 / (1 - p)`."""
+    """Zero each element with probability `p`, and scale the rest by `1 / (1 - p)`.
+
+    It does not know a model's mode: in `forward`, pass `training=self.training`.
+    """
     if not check_probability(p) or not training:
         return array_or_traced(x)
     values, p = floats(x), float(p)
@@ -147,7 +153,10 @@ def layer_norm(
 def group_norm(
     x: Array, num_groups: int, weight: Array = None, bias: Array = None, eps: float = 1e-5
 ) -> Array:
-    """Normalise each sample within each of `num_groups` groups of channels."""
+    """Normalise each sample within each of `num_groups` groups of channels.
+
+    `x` has shape (batch, channels, ...). `weight` and `bias` have shape (channels,).
+    """
     x = floats(x, weight)
     require(
         x.ndim >= 2 and num_groups > 0 and x.shape[1] % num_groups == 0,
@@ -172,7 +181,9 @@ def scaled_dot_product_attention(
 ) -> Array:
     """`softmax(query @ key.mT * scale + mask) @ value`. A bool mask is True where to attend.
 
-    A query that may attend to no key gives zeros.
+    The shapes are (..., queries, d), (..., keys, d) and (..., keys, width), and the result's is
+    (..., queries, width). `scale` defaults to `1 / sqrt(d)`. `is_causal` hides later keys from each
+    query. A query that may attend to no key gives zeros.
     """
     query, key, value = floats(query), floats(key), floats(value)
     masks = [] if attn_mask is None else [as_mask(attn_mask)]

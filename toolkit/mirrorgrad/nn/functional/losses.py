@@ -34,17 +34,17 @@ def _pair(x: Array, target: Array, may_broadcast: bool = False) -> tuple[Array, 
 
 
 def mse_loss(x: Array, target: Array, reduction: str = "mean") -> Array:
-    """The squared difference."""
+    """The squared difference between arrays of one shape. See `nn.MSELoss`."""
     return reduce_losses(np.square(np.subtract(*_pair(x, target, may_broadcast=True))), reduction)
 
 
 def l1_loss(x: Array, target: Array, reduction: str = "mean") -> Array:
-    """The absolute difference."""
+    """The absolute difference between arrays of one shape. See `nn.L1Loss`."""
     return reduce_losses(np.abs(np.subtract(*_pair(x, target, may_broadcast=True))), reduction)
 
 
 def huber_loss(x: Array, target: Array, reduction: str = "mean", delta: float = 1.0) -> Array:
-    """Half the squared difference up to `delta`, and a straight line beyond."""
+    """Half the squared difference up to `delta`, and a straight line beyond. See `nn.HuberLoss`."""
     if not delta > 0:
         raise ArgumentError(f"delta is {delta}", "make it positive")
     error = np.subtract(*_pair(x, target, may_broadcast=True))
@@ -74,7 +74,10 @@ def _like(weight: Array, x: Array) -> Array:
 def binary_cross_entropy(
     x: Array, target: Array, weight: Array = None, reduction: str = "mean"
 ) -> Array:
-    """For probabilities. As in PyTorch, each logarithm is kept above -100."""
+    """`-target * log(x) - (1 - target) * log(1 - x)`, for probabilities of one shape.
+
+    As in PyTorch, each logarithm is kept above -100. See `nn.BCELoss`.
+    """
     x, target = _pair(x, target)
     for what, values in (("predictions", x), ("targets", target)):
         if isinstance(values, np.ndarray) and np.any((values < 0) | (values > 1)):
@@ -89,7 +92,10 @@ def binary_cross_entropy(
 def binary_cross_entropy_with_logits(
     x: Array, target: Array, weight: Array = None, reduction: str = "mean", pos_weight: Array = None
 ) -> Array:
-    """`binary_cross_entropy(sigmoid(x), target)`, without the loss of precision."""
+    """`binary_cross_entropy(sigmoid(x), target)`, without the loss of precision.
+
+    See `nn.BCEWithLogitsLoss` for the arguments.
+    """
     x, target = _pair(x, target)
     each = losses.bce_with_logits(x, target)
     if pos_weight is not None:
@@ -131,7 +137,11 @@ def _check_soft(x: Array, target: Array, ignore_index: int) -> None:
 def nll_loss(
     x: Array, target: Array, weight: Array = None, ignore_index: int = -100, reduction: str = "mean"
 ) -> Array:
-    """Minus the log-probability of each sample's class."""
+    """Minus the log-probability of each sample's class.
+
+    `x` is log-probabilities (batch, classes, ...), and `target` is labels (batch, ...). See
+    `nn.CrossEntropyLoss` for the other arguments.
+    """
     x, labels = floats(x), array_or_traced(target)
     _check_labels(x, labels)
     x = _classes_last(x)
@@ -145,7 +155,8 @@ def cross_entropy(
 ) -> Array:  # fmt: skip
     """`nll_loss(log_softmax(x), target)`. It takes raw scores, not probabilities.
 
-    The targets are integer labels, or probabilities in the shape of `x`.
+    `x` has shape (batch, classes, ...). The targets are integer labels (batch, ...), or
+    probabilities in the shape of `x`. See `nn.CrossEntropyLoss` for the other arguments.
     """
     check_reduction(reduction)
     if not 0 <= label_smoothing <= 1:
