@@ -59,7 +59,7 @@ class Recipe(NamedTuple):
 
 
 class Picture:
-    """A function and its adjoint, side by side. It shows itself in a notebook."""
+    """What `draw` returns: a function and its adjoint, side by side. A notebook shows it."""
 
     def __init__(
         self, equations: Equations, scene: Scene, layout: Layout, reading: Reading, recipe: Recipe
@@ -81,6 +81,7 @@ class Picture:
 
     @cached_property
     def svg(self) -> str:
+        """The picture as SVG text."""
         return write_svg(self.scene, self.layout, self.reading)
 
     @cached_property

@@ -30,7 +30,11 @@ from mirrorgrad_widgets.view import display_over_still, new_still_class
 
 
 class Exercise(anywidget.AnyWidget):
-    """The browser marks each answer by itself, and `check` gives the same verdicts in Python."""
+    """The widget from `exercise`. `.names` lists the adjoints to fill in, in backward order.
+
+    `.answers` has what was entered, as text, and `.revealed` the names that were shown. The browser
+    marks each answer by itself, and `check` gives the same verdicts in Python.
+    """
 
     _esm = exercise_script("exercise-widget")
     _css = style_sheet("exercise")
@@ -90,7 +94,7 @@ class Exercise(anywidget.AnyWidget):
         `.ok` when all the answers given are right; with `require_all`, only if none is missing.
         `.score` is the share of all the adjoints that are right.
 
-        >>> exercise(lambda x, y: x * y, 2.0, 5.0).check({"x": 5, "y": 2}).ok
+        >>> mg.exercise(lambda x, y: x * y, 2.0, 5.0).check({"x": 5, "y": 2}).ok
         True
         """
         if answers is None:

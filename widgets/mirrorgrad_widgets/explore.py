@@ -49,7 +49,10 @@ class _Iteration:
 
 
 class Explorer(Debugger):
-    """`slider.value` is the iteration on show. Its numbers are from before its update."""
+    """The widget from `explore`. `.slider.value` is the iteration on show, and `.run` its run.
+
+    An iteration's numbers are from before its update.
+    """
 
     def __init__(
         self, run: Run | Trainer, data: Mapping[str, Any] | None = None,

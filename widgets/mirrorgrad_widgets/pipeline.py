@@ -22,7 +22,10 @@ _MAX_LINES, _MAX_SAVED_FRAMES = 2000, 40
 
 
 class Pipeline(View):
-    """`slider.value` is the number of passes applied. `programs[i]` is the program after `i`."""
+    """The widget from `show_passes`. `.slider.value` is the number of passes applied.
+
+    `.programs[i]` is the program after `i` passes.
+    """
 
     def __init__(self, program: Program, passes: Sequence[Pass], fold_above: int | None) -> None:
         self.programs, self._names = [require_program(program)], ["The program as given"]

@@ -30,7 +30,7 @@ def diagnose(
     steps, or a `Trainer`. `argnums` chooses what to differentiate. The default is every float
     argument, and every parameter of a model that `f` uses.
 
-    >>> report = diagnose(lambda x: np.sqrt(np.sum(x * x)), np.zeros(2))
+    >>> report = mg.diagnose(lambda x: np.sqrt(np.sum(x * x)), np.zeros(2))
     >>> report.ok, report.findings[0].kind, report.findings[0].op
     (False, 'nonfinite', 'sqrt')
     """
@@ -64,7 +64,7 @@ def gradcheck(f: Callable[..., Any] | Program, *args: Any, argnums: Argnums = No
     `f` is a function, a module or a `Program`, and may return arrays. A faulty rule is an error
     that names its op. A corner, such as relu's at 0, is only a note.
 
-    >>> gradcheck(lambda x: np.tanh(x) * x, np.array([0.5, -1.0])).ok
+    >>> mg.gradcheck(lambda x: np.tanh(x) * x, np.array([0.5, -1.0])).ok
     True
     """
     subject = subject_of(f, args, argnums)

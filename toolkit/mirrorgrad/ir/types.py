@@ -108,7 +108,7 @@ def _brief(value: Any) -> str:
 class TensorType:
     """An array's shape and dtype. A dimension is an int or a name.
 
-    >>> TensorType(("n", 3), "float32")
+    >>> mg.TensorType(("n", 3), "float32")
     f32[n, 3]
     """
 
@@ -127,10 +127,12 @@ class TensorType:
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> Dim:
+        """The number of elements, which is symbolic if a dimension is."""
         return math.prod(self.shape)
 
     def __repr__(self) -> str:

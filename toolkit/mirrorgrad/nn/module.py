@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -45,7 +46,7 @@ class Parameter(Variable):
     """An array that training changes. It computes as an array does.
 
     A float array keeps its dtype; Python numbers and lists become float32. Set `requires_grad` to
-    False to freeze it.
+    False to freeze it. It stores no gradient: read `trainer.run[-1].grads`, or use `mg.grad`.
     """
 
     def __init__(self, data: Any, requires_grad: bool = True) -> None:
@@ -62,6 +63,7 @@ class Parameter(Variable):
 
     @property
     def requires_grad(self) -> bool:
+        """Whether training changes it."""
         return self._requires_grad
 
     @requires_grad.setter
@@ -70,6 +72,7 @@ class Parameter(Variable):
         EDITS.note(setting=True)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze or unfreeze it, and return it."""
         self.requires_grad = requires_grad
         return self
 
@@ -105,11 +108,13 @@ class Module(Watched):
     """Base of layers and models. Set parameters and other modules as attributes, and write
     `forward` in NumPy.
 
-    >>> class Scale(Module):
+    >>> class Scale(nn.Module):
     ...     def __init__(self):
-    ...         self.factor = Parameter([2.0])
+    ...         self.factor = nn.Parameter([2.0])
     ...     def forward(self, x):
     ...         return self.factor * x
+    >>> Scale()(np.array([1.0, 3.0]))
+    array([2., 6.])
     """
 
     _training = True
@@ -132,7 +137,11 @@ class Module(Watched):
         module._made_at = origin_of(user_frame())
         return module
 
+    # What `?` shows for a layer that has no __init__.
+    __new__.__signature__ = inspect.signature(lambda cls: None)  # type: ignore[attr-defined]
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """What the module computes, in NumPy. Call the module itself, not this method."""
         raise UnsupportedError(
             f"{type(self).__name__} has no forward method", "define forward(self, x) on it"
         )
@@ -192,11 +201,11 @@ class Module(Watched):
         setattr(self, name, None if tensor is None else Buffer(tensor, persistent=persistent))
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
-        """The same as setting the attribute."""
+        """Set the attribute `name` to a `Parameter`, or to None for one that is left out."""
         self._register(name, param, Parameter)
 
     def add_module(self, name: str, module: Module | None) -> None:
-        """The same as setting the attribute."""
+        """Set the attribute `name` to a module, or to None for one that is left out."""
         self._register(name, module, Module)
 
     def _register(self, name: str, value: Any, kind: type) -> None:
@@ -240,24 +249,31 @@ class Module(Watched):
         return self._named(Parameter)
 
     def named_buffers(self) -> Iterator[tuple[str, Buffer]]:
+        """Each buffer with its dotted name."""
         return self._named(Buffer)
 
     def named_modules(self) -> Iterator[tuple[str, Module]]:
+        """Itself, named "", and each module within it at any depth, with its dotted name."""
         return self._named(Module)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
+        """Each module that it holds directly, with its name."""
         return ((name, item) for name, item in self._members() if isinstance(item, Module))
 
     def parameters(self) -> Iterator[Parameter]:
+        """Each parameter in it, at any depth."""
         return (item for _, item in self.named_parameters())
 
     def buffers(self) -> Iterator[Buffer]:
+        """Each buffer in it, at any depth."""
         return (item for _, item in self.named_buffers())
 
     def modules(self) -> Iterator[Module]:
+        """Itself, and each module within it at any depth."""
         return (item for _, item in self.named_modules())
 
     def children(self) -> Iterator[Module]:
+        """Each module that it holds directly."""
         return iter({id(item): item for _, item in self.named_children()}.values())
 
     def _saved(self) -> dict[str, Variable]:
@@ -272,7 +288,11 @@ class Module(Watched):
         return {name: v.array.copy() for name, v in self._saved().items()}
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
-        """Take arrays, or PyTorch tensors, by name. If any does not fit, nothing is changed."""
+        """Take arrays, or PyTorch tensors, by name. If any does not fit, nothing is changed.
+
+        With `strict=False`, names that only one side has are skipped. They are returned, as
+        `.missing_keys` and `.unexpected_keys`.
+        """
         if not isinstance(state, Mapping):
             raise StructureError(
                 f"the state is a {type(state).__name__}, not a mapping from names to arrays",
@@ -309,7 +329,10 @@ class Module(Watched):
         self._training = bool(mode)
 
     def train(self, mode: bool = True) -> Self:
-        """Switch it and all that is in it. Each child's own `train` is called."""
+        """Put dropout and batch norm in their training forms, here and in all that it holds.
+
+        It trains nothing: `mg.Trainer` does that. Each child's own `train` is called.
+        """
         if not isinstance(mode, int | np.bool_):
             raise ArgumentError(
                 f"train takes True or False, but got a {type(mode).__name__}",
@@ -326,6 +349,7 @@ class Module(Watched):
         return self
 
     def eval(self) -> Self:
+        """Switch to the inference form: no dropout, and running statistics."""
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
@@ -345,9 +369,11 @@ class Module(Watched):
         return self
 
     def double(self) -> Self:
+        """Convert it to float64, in place."""
         return self.to(np.float64)
 
     def float(self) -> Self:
+        """Convert it to float32, in place."""
         return self.to(np.float32)
 
     def apply(self, function: Callable[[Module], object]) -> Self:
@@ -358,6 +384,7 @@ class Module(Watched):
         return self
 
     def zero_grad(self) -> NoReturn:
+        """Raises an error: no gradient is stored, so there is none to reset."""
         raise NoStoredGradientError("there are no stored gradients to reset")
 
     def __repr__(self) -> str:

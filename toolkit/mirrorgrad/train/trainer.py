@@ -65,8 +65,10 @@ class Trainer:
 
     The model, the loss and the optimizer may be PyTorch's. Training then updates that module.
 
-    >>> trainer = Trainer(model, nn.CrossEntropyLoss(), optim.Adam(lr=3e-3))
-    >>> run = trainer.fit(x, y, epochs=20, batch_size=32)
+    >>> trainer = mg.Trainer(model, nn.CrossEntropyLoss(), optim.Adam(lr=3e-3))
+    >>> run = trainer.fit(x, y, epochs=20, batch_size=16)
+    >>> len(run), run[-1].loss < run[0].loss
+    (80, True)
     """
 
     _link: Link | None = None
@@ -124,7 +126,11 @@ class Trainer:
         seed: int = 0,
         budget: int = DEFAULT_BUDGET,
     ) -> Trainer:
-        """A trainer for the output of `passes.SetupTrainer`, from these first values."""
+        """A trainer for the output of `passes.SetupTrainer`, from these first values.
+
+        `params` and `states` have an array for each, in the order that `backbone` takes them, or by
+        name.
+        """
         needed = {"backbone", "backbone_loss", "backbone_loss_adjoint", "optimizer"}
         is_whole = isinstance(program, Program) and needed <= set(program)
         if not is_whole or "optim_state" not in program.attrs:
@@ -167,6 +173,7 @@ class Trainer:
 
     @property
     def loss(self) -> Any:
+        """The loss object or function. It may be replaced between steps."""
         return self._programs.loss
 
     @loss.setter
@@ -178,7 +185,10 @@ class Trainer:
 
     @property
     def optimizer(self) -> Any:
-        """It may be changed or replaced between steps. One of the same kind keeps its state."""
+        """The optimizer. It may be changed or replaced between steps.
+
+        One of the same kind keeps its state.
+        """
         return self._programs.optimizer
 
     @optimizer.setter
@@ -188,6 +198,7 @@ class Trainer:
 
     @property
     def executor(self) -> str:
+        """What takes the steps: "numba" or "interpreter"."""
         return self._engine.history.executor
 
     @property
@@ -245,6 +256,13 @@ class Trainer:
         `validation=(x, y)` and the `metrics` ("accuracy", or functions of predictions and targets)
         go into `run.metrics`. Training ends early when `stop_when(step)` is true, or at the first
         NaN or infinity, which leaves the parameters as they were before that step.
+
+        `drop_last` leaves out a last batch that is smaller than the rest. The result is `self.run`,
+        which also has the steps of earlier calls.
+
+        >>> run = trainer.fit(x[:48], y[:48], 2, validation=(x[48:], y[48:]), metrics="accuracy")
+        >>> sorted(run.metrics)
+        ['val_accuracy', 'val_loss']
         """
         fit = Fit(self, validation, metrics, stop_when, stop_on_nonfinite)
         epochs = check_count("epochs", epochs, least=0)
@@ -276,7 +294,11 @@ class Trainer:
 
     @_linked
     def evaluate(self, x: Any, y: Any, metrics: Any = ()) -> dict[str, float]:
-        """The loss of the inference form on this data, and any metrics, by name."""
+        """The loss of the inference form on this data, and any metrics, by name.
+
+        >>> sorted(trainer.evaluate(x, y, metrics="accuracy"))
+        ['accuracy', 'loss']
+        """
         batch = Batch(as_arrays(x), as_arrays(y))
         contents, arrays = self._converted(batch)
         training = self._programs.training(contents)

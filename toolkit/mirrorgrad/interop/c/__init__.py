@@ -30,8 +30,11 @@ def to_c(trainer: Trainer, folder: PathLike, x: Any, y: Any = None, *, name: str
 
     `name` stands for "model" in all of those. A file that you have edited is never overwritten.
 
-    >>> to_c(trainer, "digits", x[:32], y[:32])
-    >>> # cc -std=c99 -O3 digits/*.c -lm && ./a.out
+    Build the example with `cc -std=c99 -O3 device/*.c -lm`.
+
+    >>> folder = mg.to_c(trainer, "device", x[:16], y[:16])
+    >>> sorted(path.name for path in folder.glob("*.c"))
+    ['main.c', 'model.c', 'model_weights.c']
     """
     from mirrorgrad.interop.c.sources import sources  # the compiler loads Numba
 

@@ -22,8 +22,9 @@ def from_onnx(path_or_proto: str | os.PathLike[str] | Any) -> OnnxModule:
     parameters under their own names, except that running statistics become buffers, and settings
     such as the bounds of a Clip stay constant. Several outputs come back as a tuple.
 
-    >>> model = from_onnx("classifier.onnx")
-    >>> Trainer(model, nn.CrossEntropyLoss(), optim.Adam()).fit(x, y, batch_size=32)
+    >>> imported = mg.from_onnx(mg.to_onnx(model, "classifier.onnx", x[:1]))
+    >>> imported(x).shape
+    (64, 2)
     """
     from mirrorgrad.interop.onnx_in.files import open_model
     from mirrorgrad.interop.onnx_in.module import OnnxModule

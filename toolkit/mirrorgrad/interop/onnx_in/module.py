@@ -30,7 +30,7 @@ from mirrorgrad.transforms import scan
 
 
 class OnnxModule(Module):
-    """An ONNX graph. Call it with its inputs in the file's order, or by their names.
+    """What `from_onnx` gives. Call it with its inputs in the file's order, or by their names.
 
     An input that has an initializer may be left out; such inputs come after the others.
     """

@@ -25,8 +25,8 @@ def to_onnx(model_or_trainer: Module | Trainer, path: PathLike, *example_inputs:
 
     Several inputs are `x0`, `x1` and so on. The batch size stays free where the model allows.
 
-    >>> to_onnx(model, "model.onnx", x[:1])
-    >>> to_onnx(trainer, "step.onnx", x[:32], y[:32])
+    >>> inference = mg.to_onnx(model, "model.onnx", x[:1])
+    >>> step = mg.to_onnx(trainer, "step.onnx", x[:16], y[:16])
     """
     optional_module("onnx")
     from mirrorgrad.interop.onnx_out.model import serialized

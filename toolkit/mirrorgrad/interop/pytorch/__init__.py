@@ -30,9 +30,10 @@ def from_torch(module: Any, /, *example_inputs: Any, **example_keywords: Any) ->
 
     `module` is left as it is. To give it the trained weights, call `model.to_torch()`.
 
-    >>> model = from_torch(torch.nn.Linear(4, 2), torch.ones(8, 4))
-    >>> model(np.ones((3, 4))).shape
-    (3, 2)
+    >>> import torch
+    >>> model = mg.from_torch(torch.nn.Linear(4, 2), torch.ones(8, 4))
+    >>> model(np.ones((8, 4))).shape
+    (8, 2)
     """
     optional_module("torch")
     from mirrorgrad.interop.pytorch.model import convert

@@ -30,8 +30,13 @@ def from_relax(text: Text) -> Program:
     `text` is a string, the bytes of a file, or a `pathlib.Path`. None of it is run, and TVM is not
     needed. The entry is `main` if there is one, and otherwise the first public function.
 
-    >>> program = from_relax(mod.script())
-    >>> passes.gradient(program)
+    >>> program = mg.from_relax('''
+    ... @R.function
+    ... def main(x: R.Tensor((2,), "float32")):
+    ...     return R.sum(R.multiply(x, x))
+    ... ''')
+    >>> mg.run(passes.gradient(program), [1, 3])[1]
+    (array([2., 6.], dtype=float32),)
     """
     source = Source(text)
     span = Span(source, 0, len(source.text), 1)
