@@ -173,3 +173,18 @@ def test_diagnosing_changes_neither_the_model_nor_the_run():
 
     for seen, unseen in zip(losses(True), losses(False)):
         np.testing.assert_array_equal(seen, unseen)
+
+
+def test_weights_that_begin_too_large_come_before_the_learning_rate():
+    mg.seed(0)
+    model = nn.Sequential(
+        *(each for _ in range(12) for each in (nn.Linear(8, 8), nn.ReLU())), nn.Linear(8, 2)
+    )
+    for layer in model[::2]:
+        nn.init.normal_(layer.weight, std=2.5)
+    trainer = mg.Trainer(model, nn.CrossEntropyLoss(), optim.SGD(0.01), executor="interpreter")
+    x = np.random.default_rng(0).normal(size=(16, 8))
+    for _ in range(4):
+        trainer.update(x, (x[:, 0] > 0).astype(int))
+    first, second = mg.diagnose(trainer.run).findings[:2]
+    assert (first.kind, first.step, second.kind) == ("exploding", 0, "diverging")

@@ -23,8 +23,7 @@ _FIXES = {
     "nn.init.kaiming_normal_ or an orthogonal matrix, or normalise between the steps. In "
     "training, the optimizer's clip_norm=1.0 bounds the damage",
     "vanishing": "bring the factor per step near 1: start with larger weights, as by "
-    "nn.init.kaiming_normal_, use relu for sigmoid, or add residual connections (h + f(h)) or "
-    "normalisation",
+    "nn.init.kaiming_normal_, or add residual connections (h + f(h)) or normalisation",
 }
 
 
@@ -107,7 +106,10 @@ def runaway(tape: Tape, kind: str) -> list[Finding]:
     )
     if len(affected) > 1:
         message += f" It affects {listed(each[0].name for each in affected)}."
-    return [tape.finding(kind, severity, cause, message, _FIXES[kind], adjoint=path)]
+    fix = _FIXES[kind]
+    if sign < 0 and any(entry.op == "sigmoid" for entry in path[1:]):
+        fix += "; use relu for sigmoid, whose slope is at most 0.25"
+    return [tape.finding(kind, severity, cause, message, fix, adjoint=path)]
 
 
 def _is_reused(leaf: Entry) -> bool:

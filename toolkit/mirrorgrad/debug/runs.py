@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from mirrorgrad.debug.chains import runaway
 from mirrorgrad.debug.examining import examine, flow, is_alarming, wiring
 from mirrorgrad.debug.nonfinite import nonfinite
 from mirrorgrad.debug.report import Finding, Severity
@@ -23,6 +24,7 @@ from mirrorgrad.train.run import Run
 SPIKE = 10
 #: A run has trained well if its loss has fallen to this share of what it was.
 WELL_TRAINED = 0.2
+_FIRST_STEPS = 10
 _OF_ONE_BATCH = ("dead_units", "saturated", "vanishing", "exploding", "precision")
 
 
@@ -86,14 +88,18 @@ class RunExaminer:
         elif errors[0].op in ("param", "const"):
             return [self._with_sample(error, tape) for error in errors]
         if cause := self._blow_up(t, errors[0]):
-            return self._unless_wrong_rule(cause)
+            return self._with_its_cause(cause)
         return [replace(errors[0], message=errors[0].message + self._lead_up(t)), *errors[1:]]
 
-    def _unless_wrong_rule(self, blow_up: Finding) -> list[Finding]:
-        """With a wrong rule, a climbing loss is only a consequence."""
-        mistakes = wiring(self.tape(blow_up.step or 0))
-        is_explained = any(mistake.severity == "error" for mistake in mistakes)
-        return mistakes if is_explained else [blow_up, *mistakes]
+    def _with_its_cause(self, blow_up: Finding) -> list[Finding]:
+        """A climbing loss may follow from a wrong rule, or from weights that began too large."""
+        step = blow_up.step or 0
+        mistakes = wiring(self.tape(step))
+        if any(mistake.severity == "error" for mistake in mistakes):
+            return mistakes
+        is_early = blow_up.kind == "diverging" and step < _FIRST_STEPS
+        start = runaway(self.tape(0), "exploding") if is_early else []
+        return [*(start if is_alarming(start) else ()), blow_up, *mistakes]
 
     def _unexplained(self, t: int) -> Finding:
         message = (
@@ -270,7 +276,7 @@ class RunExaminer:
         end = len(self.losses)
         found = [cause] if (cause := self._blow_up(end, None)) else []
         if is_alarming(found):
-            return self._unless_wrong_rule(found[0])
+            return self._with_its_cause(found[0])
         # An epoch may end on a few samples, which show less than a full batch.
         last = max(
             range(end - 1, max(end - 3, -1), -1), key=lambda t: self.subject(t).arrays[0].size
