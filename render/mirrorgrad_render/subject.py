@@ -16,7 +16,7 @@ from mirrorgrad.ir.graph import Value
 from mirrorgrad.ir.library import Library
 from mirrorgrad.ir.program import Program
 from mirrorgrad.ir.tree import LEAF
-from mirrorgrad.ir.types import TensorType, is_float
+from mirrorgrad.ir.types import TensorType, Type, is_float, mentions_sizes
 from mirrorgrad.nn.foreign import native_call
 from mirrorgrad.nn.module import Module, Parameter
 from mirrorgrad.passes.dead_code import dead_code
@@ -65,6 +65,13 @@ class Subject:
     def adjoint(self, value: Value) -> Value | None:
         return self.table.adjoints.get(value) if self.table else None
 
+    def type_of(self, value: Value) -> Type:
+        """The type of a value of `function`. If it has numbers, so do its symbolic sizes."""
+        type_ = self.function.type_of(value)
+        if self.values is None or not isinstance(type_, TensorType) or not mentions_sizes(type_):
+            return type_
+        return TensorType(self.values[value].shape, type_.dtype)
+
 
 def subject_of(
     thing: Any, args: Sequence[Any] = (), entry: str | None = None, adjoint: bool = True
@@ -111,7 +118,7 @@ def _of_callable(
         )
     program, flat, held, notes = trace_call(f, args)
     if entry not in (None, program.entry):
-        return _of_program(program, (), entry, adjoint)
+        return _without_numbers(_of_program(program, (), entry, adjoint))
 
     if adjoint and _has_effects(program[program.entry]):
         plain = dead_code(partial_eval(program))
@@ -151,17 +158,30 @@ def _of_training(thing: Any, args: Sequence[Any], entry: str | None, adjoint: bo
         )
     if args and isinstance(thing, Trainer) and len(args) <= 2:
         program, flat = thing.loss_call(*args)
-        subject = _of_program(program, (), entry, adjoint)
-        return _evaluated(subject, flat) if subject.function.name == program.entry else subject
+        return _on_batch(program, flat, entry, adjoint)
     if args:
         raise ArgumentError(
             f"a {type(thing).__name__} cannot be drawn with these {len(args)} arguments",
             "pass a trainer with one batch x, y; or trainer.run[t] alone, for step t",
         )
-    subject = _of_program(thing.program, (), entry, adjoint)
-    if isinstance(thing, Step) and subject.function.name == thing.program.entry:
-        return _evaluated(subject, thing.arguments)
-    return subject
+    if isinstance(thing, Trainer):
+        return _of_program(thing.program, (), entry, adjoint)
+    if entry == "optimizer":
+        return optimizer_of(thing)
+    return _on_batch(thing.program, thing.arguments, entry, adjoint)
+
+
+def _on_batch(program: Program, flat: Sequence[Any], entry: str | None, adjoint: bool) -> Subject:
+    """`flat` are the arguments of the loss. The model takes the same, but for the targets."""
+    subject = _of_program(program, (), entry, adjoint)
+    if entry not in (None, program.entry, "backbone", "backbone_loss"):
+        return _without_numbers(subject)
+    return _evaluated(subject, flat[: len(subject.function.params)])
+
+
+def _without_numbers(subject: Subject) -> Subject:
+    note = "Shapes only: the arguments given are not this function's."
+    return replace(subject, notes=(*subject.notes, note))
 
 
 def _of_program(program: Program, args: Sequence[Any], entry: str | None, adjoint: bool) -> Subject:
