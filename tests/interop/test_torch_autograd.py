@@ -94,7 +94,14 @@ def filled_in(h):
 
 
 def with_own_rules(h):
-    return rounded(h, 4, h[0]), Rounded.apply(h, 2, h)[0], Reversed.apply(Reversed.apply(h) * h)
+    with torch.no_grad():
+        unseen = Reversed.apply(h)
+    return (
+        unseen * h,
+        rounded(h, 4, h[0]),
+        Rounded.apply(h, 2, h)[0],
+        Reversed.apply(Reversed.apply(h) * h),
+    )
 
 
 def with_cond(h):
@@ -134,6 +141,10 @@ def test_the_gradient_is_autograds(function):
 @pytest.mark.parametrize("function", [through_views, filled_in, with_own_rules, with_cond])
 def test_the_batch_size_stays_a_name(function):
     assert_any_batch_size(around(function), torch.randn(3, 4), sizes=(4,))
+
+
+def test_a_rule_applies_to_the_input_too():
+    assert_matches(Forward(lambda _, x: with_own_rules(x)), torch.randn(3, 4))
 
 
 def test_gradcheck_blames_a_wrong_backward():
@@ -189,7 +200,7 @@ def test_checks_for_nan_are_left_out():
         assert not h.isnan().any()
         assert h.isfinite().all().item()
         if h.abs().max() > 1e6:
-            print("large", h.mean().item())
+            print(f"large: {h.mean().item():.3f}, {h.max():.3f}")
         return h.tanh()
 
     with pytest.warns(UserWarning, match="is left out") as warned:
@@ -201,7 +212,8 @@ def test_one_error_lists_everything_that_is_missing():
     def forward(m, x):
         unused = torch.histc(x)  # noqa: F841
         h = m.fc(x).lgamma()
-        h.register_hook(lambda g: 2 * g)
+        if h.requires_grad:
+            h.register_hook(lambda g: 2 * g)
         h = h.cummax(0).values + h.half().float()
         return m.embed(h.long()).sum(-1).lgamma()
 
@@ -217,6 +229,20 @@ def test_one_error_lists_everything_that_is_missing():
         assert f"  {what}\n    {__file__}, line {line_of(forward, where)}" in text
     assert "a backward hook\n    in fc" in text and "histc" not in text
     assert text.count("aten.lgamma") == 1 and "sum(-1).lgamma()" in text
+
+
+@pytest.mark.parametrize(
+    ("module", "message"),
+    [
+        (nn.BatchNorm1d(4, momentum=None), "momentum=None"),
+        (Forward(lambda m, x: nn.utils.rnn.pack_padded_sequence(x, [2, 2, 1, 1])), "packed"),
+        (nn.Sequential(nn.Linear(4, 2), nn.Linear(3, 2)), "PyTorch stops in layer 1"),
+    ],
+)
+def test_a_layer_that_fails_is_named_at_the_users_line(module, message):
+    with pytest.raises(mg.MirrorgradError, match=message) as caught:
+        mg.from_torch(module, torch.randn(3, 4))
+    assert caught.value.origin.file == caught.value.caller.file == __file__
 
 
 def counting(m, x):

@@ -114,7 +114,8 @@ KINKED = {
         "hardswish", "hardshrink", "softshrink", "logsigmoid", of=F)],
     "bounds": lambda x: [
         x.abs(), x.sign(), x.clamp(0, 1), x.clamp(min=0), x.clamp_max(1), x.clamp(x[0], x[0] + 2),
-        F.threshold(x, 1, 5), F.prelu(x, x[0]), x**0, x**2, x.heaviside(x[0]).detach()],
+        F.threshold(x, 1, 5), F.prelu(x, x[0]), x**0, x**2, x.heaviside(x[0]).detach(),
+        x.maximum(x[0]).clamp(x[0], x[0]), x.clamp_min(x[0])],
     "ties": lambda x: [
         x.max(), x.max(1), x.min(0, True), x.amax(1), x.amin(), x.maximum(x[0]), torch.min(x, x[0]),
         x.sort(stable=True, descending=True), F.max_pool1d(x, 2), F.adaptive_max_pool1d(x, 3)],

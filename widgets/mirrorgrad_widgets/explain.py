@@ -13,6 +13,7 @@ from mirrorgrad.errors import ArgumentError
 from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.program import Program
 from mirrorgrad.ir.tree import flatten, map_leaves
+from mirrorgrad.nn.foreign import native_call
 from mirrorgrad.trace.subroutine import argument_names, leaf_names
 from mirrorgrad.train.trainer import Trainer
 from mirrorgrad_render import subject_of
@@ -34,6 +35,7 @@ class Explanation(Debugger):
         self, f: Any, args: Sequence[Any] = (), entry: str | None = None,
         fold_above: int | None = None,
     ) -> None:  # fmt: skip
+        f, args = native_call(f, args)
         self._root = subject_of(f, args, entry)
         self._f, self._entry, self._fold_above = f, entry, fold_above
         # Copies, so that an edit here is made to the numbers on show, whatever other cells did.

@@ -34,6 +34,8 @@ def native(thing: Any) -> Any:
     """A PyTorch module, or a function of PyTorch's own, converted. Anything else as it is."""
     if not callable(thing) or isinstance(thing, type):
         return thing
+    if getattr(thing, "__name__", "") == "forward" and is_torch(getattr(thing, "__self__", None)):
+        thing = thing.__self__
     library = (getattr(thing, "__module__", None) or "").partition(".")[0]
     return TORCH.module(thing) if is_torch(thing) or library == "torch" else thing
 

@@ -8,7 +8,7 @@ import logging
 import random
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stderr
 from dataclasses import fields, is_dataclass
 from traceback import walk_tb
@@ -27,13 +27,13 @@ from mirrorgrad.interop.pytorch.operators import Decompositions
 from mirrorgrad.interop.pytorch.original import PlainFunction
 from mirrorgrad.interop.pytorch.reading import Reader
 from mirrorgrad.interop.pytorch.steps import Graph, Slot, Step
-from mirrorgrad.interop.pytorch.watching import NOTE, Watcher
+from mirrorgrad.interop.pytorch.watching import NOTE, UNKNOWN_NUMBER, Watcher, calling_frame
 from mirrorgrad.interop.unsupported import unsupported_ops
 from mirrorgrad.ir.dims import Size
 from mirrorgrad.ir.recording import computing
 from mirrorgrad.ir.tree import flatten
 from mirrorgrad.ir.types import TensorType, as_array
-from mirrorgrad.origin import Origin, is_library, origin_at
+from mirrorgrad.origin import Origin, is_library, origin_at, origin_of, user_frame
 from mirrorgrad.trace.subroutine import function_name
 
 #: The size that a name such as "n" has in the example. It is only a place to start from.
@@ -47,6 +47,8 @@ class Call(NamedTuple):
     #: Gives the module these tensors as its variables, and yields each module in it by its path.
     lend: Callable[[Sequence[Any]], AbstractContextManager[Mapping[str, Any]]]
     variables: Sequence[TensorType]
+    #: The positions of those that require a gradient, which `forward` may ask about.
+    trained: Sequence[int]
     #: For each of the original's own parameters and buffers, by identity, its variable.
     positions: Mapping[int, int]
     #: `(args, kwargs)`, with a TensorType for each tensor.
@@ -78,34 +80,31 @@ class _Run:
 
     def __call__(self, tensors: Sequence[Any]) -> list[Any]:
         call, count = self._call, len(self._call.variables)
+        variables, inputs = tensors[:count], tensors[count:]
         stand_ins = {key: tensors[at] for key, at in call.positions.items()}
         watcher = self.watcher = Watcher(stand_ins, self._branches, sys._getframe())
         with ExitStack() as stack:
-            modules = stack.enter_context(call.lend(tensors[:count]))
+            modules = stack.enter_context(call.lend(variables))
             for path, module in modules.items():
                 _follow(watcher, path, module)
             stack.enter_context(_intercepting(watcher))
             before = repeating.Snapshot(modules)
             try:
-                outputs, self.tree = flatten(_plain(self._forward(tensors[count:])))
+                outputs, self.tree = flatten(_plain(self._forward(inputs)))
                 watcher.look_at(None)
                 self.outputs = [watcher.mark(x) if torch.is_tensor(x) else x for x in outputs]
                 places = {id(tensor): at for at, tensor in enumerate(tensors)}
                 self.assigned = {
                     places[id(old)]: watcher.mark(new) for old, new in before.assigned()
                 }
-                self.carried = before.carried(
-                    watcher,
-                    lambda: self._forward(map(torch.clone, tensors[count:])),
-                    tensors[:count],
-                )
+                self.carried = before.carried(watcher, self._forward, variables, inputs)
             except MirrorgradError:
                 raise
             except Exception as error:
                 raise _at_the_users_line(error, watcher) from None
         return watcher.kept
 
-    def _forward(self, tensors: Iterable[Any]) -> Any:
+    def _forward(self, tensors: Sequence[Any]) -> Any:
         (leaves, tree), given = flatten(self._call.arguments), iter(tensors)
         args, kwargs = tree.build(next(given) if isinstance(x, TensorType) else x for x in leaves)
         return self._call.module(*args, **kwargs)
@@ -138,25 +137,22 @@ def _intercepting(watcher: Watcher) -> Iterator[None]:
 
     def __bool__(test: Any) -> bool:
         answer = watcher.truth(lambda: decide(test))
-        caller = sys._getframe(1)
-        caller = caller.f_back if caller.f_code.co_name == "__bool__" and caller.f_back else caller
         # An export takes for granted that a named size is not 1, and does not say so.
         expression = test.node.expr
         at_one = expression.xreplace(dict.fromkeys(_sizes_in(test), 1))
         if (
-            not is_library(caller)
+            not is_library(calling_frame())
             and not getattr(at_one, "free_symbols", ())
             and bool(at_one) != answer
         ):
             raise _FixedSizeError().at(watcher.here())
         return answer
 
-    def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
-        return regions.apply_function(watcher, function, *args, **kwargs)
-
     with (
         patch.object(torch.SymBool, "__bool__", __bool__),
-        patch.object(torch.autograd.Function.__base__, "apply", classmethod(apply)),
+        regions.intercepting_functions(watcher),
+        patch.object(torch.SymFloat, "__format__", lambda *_: UNKNOWN_NUMBER),
+        patch.object(torch.SymInt, "__format__", _format_size),
         patch.object(torch, "cond", functools.partial(regions.cond, watcher)),
         torch.fx.traceback.preserve_node_meta(),
         # With one in place, the exporter does not take a stack trace of its own for each node.
@@ -165,6 +161,10 @@ def _intercepting(watcher: Watcher) -> Iterator[None]:
         watcher,
     ):
         yield
+
+
+def _format_size(size: Any, spec: str) -> str:
+    return UNKNOWN_NUMBER if spec else repr(size)
 
 
 def _sizes_in(test: Any) -> list[Any]:
@@ -237,11 +237,16 @@ def _export(call: Call, branches: Branches) -> Graph:
             torch.empty([sizes.get(s, s) for s in t.shape], dtype=getattr(torch, t.dtype.name))
             for t in types
         ]
+        for at in call.trained:
+            examples[at].requires_grad_()
         try:
             program = torch.export.export(
                 recording, (examples,), dynamic_shapes=(dynamic,) if dims else None, strict=False
             )
-        except MirrorgradError:
+        except MirrorgradError as error:
+            # It was raised below code that the exporter generates, which passes for the user's.
+            error.caller = origin_of(user_frame())
+            error.origin = error.caller if error.origin.file == "<string>" else error.origin
             raise
         except Exception as error:
             if dims:

@@ -80,7 +80,7 @@ class TorchModel(Module):
                 modules[""].train(mode)
                 modes = [module.training for module in modules.values()]
             for part, own in zip(self.modules(), modes):
-                part.training = own
+                part._training = own
         return self
 
     def _try(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
@@ -122,8 +122,11 @@ class TorchModel(Module):
         parts, (leaves, tree) = self._parts(), flatten(arguments)
         positions = {id(variable): at for at, variable in enumerate(variables)}
         types = [TensorType(variable.shape, variable.dtype) for variable in variables]
+        trained = [
+            at for at, v in enumerate(variables) if isinstance(v, Parameter) and v.requires_grad
+        ]
         key = (
-            tree, *map(fixed_key, leaves), *types,
+            tree, *map(fixed_key, leaves), *types, *trained,
             *((name, positions.get(id(item))) for name, item in self._walk()),
             *((p._original, p.training, repr(p._settings())) for p in parts.values()),
         )  # fmt: skip
@@ -139,7 +142,9 @@ class TorchModel(Module):
                 for name, tensor in part._original.attributes[kind].items()
                 if tensor is not None and id(vars(part).get(name)) in positions
             }
-            graph = export(Call(self._original.module, self._lent, types, originals, arguments))
+            graph = export(
+                Call(self._original.module, self._lent, types, trained, originals, arguments)
+            )
         exports[key] = graph
         if len(exports) > _EXPORTS_KEPT:
             del exports[next(iter(exports))]

@@ -9,9 +9,8 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 
-from mirrorgrad.interop.pytorch import aten  # noqa: F401 - importing it fills the table
-from mirrorgrad.interop.pytorch.aten.recurrent import CELLS
-from mirrorgrad.interop.pytorch.aten.registry import TRANSLATIONS, Translation
+from mirrorgrad.interop.pytorch.aten.pointwise import strict_clamp
+from mirrorgrad.interop.pytorch.aten.registry import TRANSLATIONS, Translation, aten
 from mirrorgrad.interop.pytorch.steps import Slot, slots_in
 
 #: Arguments that change no number. The dtype is taken from the result, and `out` is a target.
@@ -24,6 +23,11 @@ _DECOMPOSED = frozenset({
     "pixel_shuffle", "pixel_unshuffle", "channel_shuffle", "im2col", "diag_embed", "rot90",
     "linalg_cross", "addr", "aminmax", "heaviside", "isin",
 })  # fmt: skip
+#: Questions about shapes, and operators whose parts are not covered either and are harder to know.
+_KEPT_WHOLE = ("sym_", "is_", "_assert", "prim::", "conv", "embedding_bag", "grid_sampler")
+
+if torch.torch_version.TorchVersion(torch.__version__) >= "2.14.0.dev0":
+    aten("clamp clamp_min clamp_max", promotes=True)(strict_clamp)
 
 
 def name_of(operator: Any) -> str:
@@ -81,9 +85,7 @@ class Decompositions(dict[Any, Callable[..., Any]]):
     def __contains__(self, operator: Any) -> bool:
         if not hasattr(operator, "_schema") or translation_of(operator) is not None:
             return False
-        if name_of(operator).startswith(("sym_", "is_", "_assert", "prim::")):
-            return False
-        if name_of(operator) in CELLS:  # on a packed sequence
+        if name_of(operator).startswith(_KEPT_WHOLE):
             return False
         return operator._can_decompose() or self._is_checked(operator)
 

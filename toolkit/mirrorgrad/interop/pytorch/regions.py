@@ -5,12 +5,14 @@ Left alone, an export would keep a function's `forward` and drop its `backward` 
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+from torch.utils.checkpoint import CheckpointFunction
 
 from mirrorgrad.interop.pytorch.watching import Watcher
 
@@ -53,14 +55,34 @@ def cond(
     return tree_unflatten(_delivered(watcher, "cond", number, test, marks, results), nesting)
 
 
-def apply_function(watcher: Watcher, function: Any, *args: Any, **kwargs: Any) -> Any:
-    if function is torch.utils.checkpoint.CheckpointFunction:
+@contextmanager
+def intercepting_functions(watcher: Watcher) -> Iterator[None]:
+    """`apply` cannot be replaced, since code often keeps it, as in `ste = StraightThrough.apply`.
+    But each call of it first makes a context, and only then looks for `forward`."""
+
+    def on_new_context(context: Any) -> None:
+        function, is_grad_enabled = context._forward_cls, torch.is_grad_enabled()
+
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            replaced.close()
+            args = (*args[_takes_context(function) :], *kwargs.values())
+            with torch.set_grad_enabled(is_grad_enabled):
+                return _apply(watcher, function, args)
+
+        replaced.enter_context(patch.object(function, "forward", staticmethod(forward)))
+
+    context_class = torch.autograd.function.BackwardCFunction
+    with ExitStack() as replaced, patch.object(context_class, "__init__", on_new_context):
+        yield
+
+
+def _apply(watcher: Watcher, function: Any, args: Sequence[Any]) -> Any:
+    if function is CheckpointFunction:
         return args[0](*args[2:])  # it saves memory, and changes no number
-    args = (*args, *kwargs.values()) if _takes_context(function) else _bound(function, args, kwargs)
     context = _Context(args)
     if not torch.is_grad_enabled() or not any(context.needs_input_grad):
         with torch.no_grad():
-            return _forward(function, context, args)
+            return tree_map_only(torch.Tensor, torch.clone, _forward(function, context, args))
 
     places = [at for at, arg in enumerate(args) if torch.is_tensor(arg)]
     arguments, number = [watcher.mark(args[at]) for at in places], len(watcher.kept)
@@ -96,12 +118,6 @@ def _overrides(function: Any, method: str) -> bool:
 
 def _takes_context(function: Any) -> bool:
     return not _overrides(function, "setup_context")
-
-
-def _bound(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    bound = inspect.signature(function.forward).bind(*args, **kwargs)
-    bound.apply_defaults()
-    return bound.args
 
 
 def _forward(function: Any, context: _Context, args: Sequence[Any]) -> Any:

@@ -55,8 +55,9 @@ class Snapshot:
                     yield old, new
 
     def carried(
-        self, watcher: Watcher, call_again: Callable[[], Any], variables: Sequence[Any]
-    ) -> list[tuple[str, Mark, Origin]]:
+        self, watcher: Watcher, forward: Callable[[Sequence[Any]], Any], variables: Sequence[Any],
+        inputs: Sequence[Any],
+    ) -> list[tuple[str, Mark, Origin]]:  # fmt: skip
         """The tensors that one call leaves in plain attributes, and that the next call uses."""
         if _generators() != self._generators:
             raise UnsupportedError(
@@ -75,9 +76,10 @@ class Snapshot:
         ]
         if not stored and not _moving(self._held, after):
             return []
-        first, watcher.used = watcher.used, {}
         with watcher.inside(_SECOND_CALL, ""):
-            call_again()
+            others = list(map(torch.clone, inputs))
+            first, watcher.used = watcher.used, {}
+            forward(others)
         second, watcher.used = watcher.used, first
         for path, name in _moving(after, self._contents())[:1]:
             raise _stands_still(name).at(definition_of(self._modules[path]))

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
+from mirrorgrad.errors import UnsupportedError
 from mirrorgrad.interop.pytorch.aten.recurrent import CELLS
 
 _SCHEMA = (
@@ -27,14 +28,21 @@ def _results(x: Any, hx: Sequence[Any], *settings: Any) -> list[Any]:
     return [output.transpose(0, 1) if batch_first else output, *(h.new_empty(h.shape) for h in hx)]
 
 
+def _refuse_packed(*_: Any) -> NoReturn:
+    raise UnsupportedError(
+        "packed sequences are not covered",
+        "give the layer the padded batch, and pick each sequence's last output with gather",
+    )
+
+
 def _call(name: str, x: Any, hx: Any, *settings: Any) -> tuple[Any, ...]:
-    if not isinstance(settings[0], list | tuple):  # a packed sequence, with its batch sizes
-        return getattr(torch.ops.aten, name).data(x, hx, *settings)
+    if not isinstance(settings[0], list | tuple):  # it has batch sizes too
+        _refuse_packed()
     states = list(hx) if isinstance(hx, list | tuple) else [hx]
     return tuple(getattr(torch.ops.mirrorgrad, name)(x, states, *settings))
 
 
-STAND_INS: dict[Any, Callable[..., Any]] = {}
+STAND_INS: dict[Any, Callable[..., Any]] = {torch._pack_padded_sequence: _refuse_packed}
 for _name in CELLS:
     _LIBRARY.define(_name + _SCHEMA)
     torch.library.register_fake(f"mirrorgrad::{_name}", _results, lib=_LIBRARY)

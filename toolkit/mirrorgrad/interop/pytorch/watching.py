@@ -26,6 +26,8 @@ from mirrorgrad.interop.pytorch.steps import Globals, Region
 from mirrorgrad.origin import Origin, is_library, origin_of
 
 NOTE = "mirrorgrad"
+#: What a `print` in `forward` shows for a number, since an export has none.
+UNKNOWN_NUMBER = "?"
 
 _NOT_FOLLOWED = {
     torch.Tensor.register_hook: "Tensor.register_hook",
@@ -86,6 +88,11 @@ class Watcher(torch.overrides.TorchFunctionMode):
                 return func(*args, **kwargs)
         if func is torch.Tensor.__bool__:
             return self.truth(lambda: func(*args))
+        if func is torch.Tensor.__format__ and args[1]:
+            return UNKNOWN_NUMBER
+        if func is torch.Tensor.__float__ and _calling_module() == "torch.nn.modules.batchnorm":
+            self.missing.append(("BatchNorm with momentum=None", self.here()))
+            return 1.0
         if func in _NOT_FOLLOWED or func == torch.Tensor.data.__set__:
             return self._not_followed(func, args)
         if func == torch.Tensor.data.__get__:
@@ -119,9 +126,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
 
     def truth(self, ask: Callable[[], bool]) -> bool:
         """The answer to Python's `if`, which may depend on numbers that an export does not have."""
-        caller = sys._getframe(1)
-        while caller.f_back and caller.f_code.co_name in ("__torch_function__", "__bool__"):
-            caller = caller.f_back
+        caller = calling_frame()
         if caller.f_code.co_name == "_detect_is_causal_mask":
             return False  # only a hint for speed: the mask itself still applies
         try:
@@ -189,6 +194,18 @@ class Mark:
 
 class _Hooks(dict[int, Any]):
     """A dict that can be referred to weakly, as a hook's handle needs."""
+
+
+def calling_frame() -> FrameType:
+    """The code that called PyTorch, whether the user's or PyTorch's own."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_code.co_name in ("__torch_function__", "__bool__"):
+        frame = frame.f_back
+    return frame
+
+
+def _calling_module() -> str:
+    return str(calling_frame().f_globals.get("__name__"))
 
 
 def _tensors_in(item: Any) -> list[Any]:

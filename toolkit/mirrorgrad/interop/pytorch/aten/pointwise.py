@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -149,6 +150,17 @@ def xlogy(x: Array, other: Array) -> Array:
 @aten("clamp clamp_min clamp_max", promotes=True)
 def _clamp(x: Array, min: Array = None, max: Array = None) -> Array:
     return np.clip(x, min, max)
+
+
+def strict_clamp(x: Array, min: Array = None, max: Array = None) -> Array:
+    """As from PyTorch 2.14: at a bound, a number passes no gradient, and a tensor shares it."""
+    bounds = [bound for bound in (min, max) if bound is not None]
+    if all(map(is_weak, bounds)):
+        is_at_bound = functools.reduce(operator.or_, [x == bound for bound in bounds])
+        return np.clip(np.where(is_at_bound, detach(x), x), min, max)
+    if len(bounds) == 1:
+        return np.minimum(x, max) if min is None else np.maximum(x, min)
+    return np.where(min == max, np.clip(x, min, max), np.minimum(np.maximum(x, min), max))
 
 
 @aten("nan_to_num")
