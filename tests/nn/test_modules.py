@@ -247,3 +247,27 @@ def test_surprising_settings_warn():
         nn.LSTM(2, 2, dropout=0.5)
     with pytest.warns(UserWarning, match=r"\(5, 5\) pairs"):
         F.mse_loss(X[:, :1], X[:, 0])
+
+
+def test_numel_counts_a_tied_parameter_once():
+    model = nn.Sequential(nn.Embedding(5, 3), nn.Linear(3, 5))
+    assert [p.numel() for p in model.parameters()] == [15, 15, 5]
+    model[1].weight = model[0].weight
+    assert sum(p.numel() for p in model.parameters()) == 20
+    assert nn.Parameter(2.0).numel() == 1
+
+
+def test_a_registered_parameter_is_saved_and_trained():
+    model = Written(lambda x, w: x @ w + model.shift)
+    model.register_parameter("shift", nn.Parameter(np.zeros(2)))
+    model.register_parameter("absent", None)
+    assert list(model.state_dict()) == ["w", "shift"] and model.absent is None
+
+    slope = (X @ model.w - Y).mean(axis=0)
+    trainer_for(model, lr=0.1).update(X, Y)
+    np.testing.assert_allclose(model.shift.data, -0.1 * slope)
+
+
+def test_register_parameter_refuses_a_plain_array():
+    with pytest.raises(TypeError, match=r"pass an nn\.Parameter"):
+        nn.Module().register_parameter("w", np.ones(2))

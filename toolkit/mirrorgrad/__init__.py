@@ -8,7 +8,7 @@ or `x, y`, those are a small classifier, its trainer and its data.
 >>> import mirrorgrad as mg
 >>> from mirrorgrad import nn, optim, passes
 >>> mg.explain(lambda x1, x2: np.log(x1) + x1 * x2 - np.sin(x2), 2.0, 5.0)
-Explanation(...)
+<Explanation: ... steps>
 """
 
 from mirrorgrad import nn, optim, passes

@@ -59,7 +59,7 @@ def explain(
     page that needs no kernel.
 
     >>> mg.explain(lambda x1, x2: np.log(x1) + x1 * x2 - np.sin(x2), 2, 5)
-    Explanation(...)
+    <Explanation: ... steps>
     """
     from mirrorgrad_widgets import Explanation
 
@@ -103,7 +103,7 @@ def explore(
     kernel.
 
     >>> mg.explore(trainer.fit(x, y, epochs=2, batch_size=16))
-    Explorer(...)
+    <Explorer: ... steps>
     """
     from mirrorgrad_widgets import Explorer
 
@@ -122,7 +122,7 @@ def show_passes(
     The widget's `.slider` is the pass, and `.programs` holds the program before and after each.
 
     >>> mg.show_passes(mg.trace(np.sin, 2.0), [passes.gradient, passes.simplify, passes.dead_code])
-    Pipeline(...)
+    <Pipeline: ... steps>
     """
     from mirrorgrad_widgets import Pipeline
 

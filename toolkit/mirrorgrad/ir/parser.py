@@ -29,7 +29,7 @@ def parse(text: Text) -> Program:
     `text` is a string, the bytes of a file, or a `pathlib.Path`. The program is checked in full,
     and a mistake raises a `ParseError` with its line and column.
 
-    >>> mg.run(mg.parse("def f(x: f64): return x * x + 1"), 3.0)
+    >>> print(mg.run(mg.parse("def f(x: f64): return x * x + 1"), 3.0))
     10.0
     """
     source = Source(text)
