@@ -116,10 +116,10 @@ def errors(title: str, found: Arrays, expected: Arrays) -> np.ndarray:
 
 
 def draws_in_time(module: Any, x: Any, path: Path | None) -> bool:
-    started, cpu = time.perf_counter(), time.process_time()
+    started, cpu = time.perf_counter(), time.thread_time()
     picture = mg.draw(module, x)
-    seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
-    print(f"  converted and drawn in {seconds:.1f} s, with {cpu:.1f} s of CPU time")
+    seconds, cpu = time.perf_counter() - started, time.thread_time() - cpu
+    print(f"  converted and drawn in {seconds:.1f} s, with {cpu:.1f} s of this thread's CPU time")
     if path:
         path.parent.mkdir(parents=True, exist_ok=True)
         picture.save(path)

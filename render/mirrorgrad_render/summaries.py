@@ -52,6 +52,15 @@ def show_elements(value: Any) -> str:
     return f"[{', '.join(items)}]" if array.size else "empty"
 
 
+def show_few(value: Any) -> str:
+    """A place that was made for a few elements may get more, from a larger batch."""
+    return show_elements(value) if np.size(value) <= _MAX_LISTED else show_range(value)
+
+
+def show_shape(array: np.ndarray) -> str:
+    return show_type(TensorType(array.shape, array.dtype))
+
+
 def show_range(value: Any) -> str:
     array = np.asarray(value)
     if not array.size:

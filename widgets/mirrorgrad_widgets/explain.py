@@ -29,7 +29,10 @@ _MAX_INPUTS = 12
 
 
 class Explanation(Debugger):
-    """`slider.value` is the step on show: the inputs, each op, and then each op's adjoint."""
+    """The widget from `explain`. `.slider.value` is the step on show.
+
+    The steps are the inputs, each op, and then each op's adjoint.
+    """
 
     def __init__(
         self, f: Any, args: Sequence[Any] = (), entry: str | None = None,
@@ -45,7 +48,7 @@ class Explanation(Debugger):
         super().__init__("Backpropagation, step by step", "Step", interval=1500)
         #: The step at which each level was left, to come back to.
         self._left_at: dict[Place, int] = {}
-        self.picture, self._spot = spot.picture, spot
+        self._spot = spot
         self._look_for_findings()
         self._show(spot, None)
 
@@ -130,7 +133,6 @@ class Explanation(Debugger):
         self._root, self._args, self._stage = root, args, stage
         self._look_for_findings()
         self._show(spot, self._selection if is_same and spot.place == self._spot.place else None)
-        self.picture = self._find(()).picture
 
     def _commands(self) -> dict[str, Callable[..., Any]]:
         return super()._commands() | {"edit": self.set_input}

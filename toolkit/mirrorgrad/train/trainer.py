@@ -10,18 +10,16 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 
 from mirrorgrad.errors import ArgumentError, ShapeError, StructureError
-from mirrorgrad.ir.dims import show_shape
 from mirrorgrad.ir.program import Program
 from mirrorgrad.ir.tree import flatten
-from mirrorgrad.ir.types import as_array, is_torch
 from mirrorgrad.nn.foreign import TORCH, Link, native
 from mirrorgrad.nn.module import Module
-from mirrorgrad.nn.randomness import check_seed
 from mirrorgrad.optim.base import check_range
-from mirrorgrad.passes.setup_trainer import Optimizer, check_optimizer
-from mirrorgrad.runtime.executors import Choices, check_executor, run
+from mirrorgrad.passes.setup_trainer import Optimizer
+from mirrorgrad.runtime.executors import Choices, run
 from mirrorgrad.trace.edits import EDITS, watch
 from mirrorgrad.train import files
+from mirrorgrad.train.arguments import by_name, loss_from, new_history, optimizer_from
 from mirrorgrad.train.blocks import Contents
 from mirrorgrad.train.container import PathLike
 from mirrorgrad.train.data import Batch, as_arrays, check_count, sample_count
@@ -93,10 +91,10 @@ class Trainer:
             )
         if model is not given:
             self._link = TORCH.link(model)
-        optimizer = _check_optimizer(optimizer, model)
-        engine = Engine(_new_history(executor, seed, budget if record else 0))
+        optimizer = optimizer_from(optimizer, model)
+        engine = Engine(new_history(executor, seed, budget if record else 0))
         engine.history.is_recording = bool(record)
-        self._start(TracedPrograms(engine, model, _check_loss(loss), optimizer))
+        self._start(TracedPrograms(engine, model, loss_from(loss), optimizer))
         self._tune = check_range("tune", tune)
 
     def _start(self, programs: StoredPrograms) -> None:
@@ -140,9 +138,9 @@ class Trainer:
             )
         training = Training(program)
         names, count = training.model_state, len(training.params)
-        state = _by_name(params, names[:count], training.contents, "params")
-        state |= _by_name(states, names[count:], training.contents, "states")
-        return cls._resumed(_new_history(executor, seed, budget), files.Present([training], state))
+        state = by_name(params, names[:count], training.contents, "params")
+        state |= by_name(states, names[count:], training.contents, "states")
+        return cls._resumed(new_history(executor, seed, budget), files.Present([training], state))
 
     @classmethod
     def load(cls, path: PathLike) -> Trainer:
@@ -180,7 +178,7 @@ class Trainer:
     def loss(self, loss: Callable[..., Any]) -> None:
         if self.model is None:
             raise ArgumentError("this trainer's loss is part of its program", "make a new Trainer")
-        self._programs.loss = _check_loss(loss)
+        self._programs.loss = loss_from(loss)
         EDITS.note(setting=True)
 
     @property
@@ -193,7 +191,7 @@ class Trainer:
 
     @optimizer.setter
     def optimizer(self, optimizer: Optimizer) -> None:
-        self._programs.optimizer = watch(_check_optimizer(optimizer, self.model))
+        self._programs.optimizer = watch(optimizer_from(optimizer, self.model))
         EDITS.note(setting=True)
 
     @property
@@ -393,46 +391,3 @@ class Trainer:
         contents, arrays = self._converted(Batch(as_arrays(x), as_arrays(y)))
         program = self._step_program(self._programs.training(contents))
         return program, [*arrays, *self._engine.state.values()], self._engine.history.choices
-
-
-def _check_loss(loss: Callable[..., Any]) -> Callable[..., Any]:
-    if not callable(loss) or isinstance(loss, type):
-        raise StructureError(
-            f"{loss!r} is not a loss",
-            "pass an instance, as in nn.MSELoss(), or a function (predictions, targets)",
-        )
-    converted = native(loss)
-    if converted is not loss and any(p.requires_grad for p in converted.parameters()):
-        raise ArgumentError(
-            f"this {type(loss).__name__} has parameters of its own, which would not be trained",
-            "freeze them; or compute what needs them in the model's forward, and return it",
-        )
-    return converted
-
-
-def _check_optimizer(optimizer: Any, model: Module | None) -> Optimizer:
-    return check_optimizer(TORCH.optimizer(optimizer, model) if is_torch(optimizer) else optimizer)
-
-
-def _new_history(executor: str, seed: int, budget: int) -> History:
-    return History(check_executor(executor), check_seed(seed), int(check_range("budget", budget)))
-
-
-def _by_name(given: Any, names: Sequence[str], contents: Contents, what: str) -> dict[str, Any]:
-    if isinstance(given, np.ndarray):
-        given = [given]
-    if len(given) != len(names) or (isinstance(given, Mapping) and set(given) != set(names)):
-        raise StructureError(
-            f"the program has the {what} {list(names)}, but got {len(given)} that do not match",
-            "give one array for each, in that order or by name",
-        )
-    keys: Sequence[Any] = names if isinstance(given, Mapping) else range(len(names))
-    arrays = {name: as_array(given[key]) for name, key in zip(names, keys)}
-    for name, type_ in contents:
-        if name in arrays and arrays[name].shape != type_.shape:
-            raise ShapeError(
-                f"{name} has shape {show_shape(arrays[name].shape)}, but the program takes "
-                f"{show_shape(type_.shape)}",
-                "give each array the shape that backbone was traced with",
-            )
-    return arrays
