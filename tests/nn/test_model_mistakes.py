@@ -138,6 +138,8 @@ def counts(self, x):
         (remembers, "trace"),
         (counts, "nn.Buffer"),
         (lambda self, x: x.view(-1, 3), "x.reshape"),
+        (lambda self, x: x.flatten(1), "x.reshape(x.shape[0], -1)"),
+        (lambda self, x: x / x.size(0), "write x.shape[0]"),
         (lambda self, x: None, "returns nothing"),
         (lambda self, x: x * self.weight + np.random.randn(*x.shape), "F.randn_like"),
         (lambda self, x: mg.checkpoint(lambda: x * self.weight * np.random.rand())(), "np.random"),

@@ -111,6 +111,13 @@ class Trace:
         # For `np.zeros(n)` it drops ours altogether.
         if type(error) is TypeError and self.refusal and "a single integer" in str(error):
             raise self.refusal from None
+        if type(error) is TypeError and "not callable" in str(error):
+            *_, (frame, line) = walk_tb(traceback)
+            if ".size(" in (where := origin_at(frame.f_code.co_filename, line)).source:
+                raise TraceError(
+                    "a traced value's size is a number, as in NumPy, and not PyTorch's method",
+                    "write x.shape[0] for x.size(0)",
+                ).at(where) from None
 
     @contextmanager
     def resumed(self) -> Iterator[Self]:

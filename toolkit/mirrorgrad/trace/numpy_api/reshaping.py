@@ -70,7 +70,11 @@ def _reshape(a: Array, shape: Any = None, order: str = "C", *, newshape: Any = N
             )
         dims[at] = missing
     if order not in ("C", "F"):
-        raise UnsupportedError(f"order={order!r} is not covered", 'use "C" or "F"')
+        like_pytorch = "for PyTorch's x.flatten(1), write x.reshape(x.shape[0], -1)"
+        raise UnsupportedError(
+            f"order={order!r} is not covered",
+            like_pytorch if isinstance(order, int) else 'use "C" or "F"',
+        )
     return aliasing.maybe_view(
         a, reshaped(a, dims) if order == "C" else reshaped(a.T, dims[::-1]).T
     )
