@@ -6,7 +6,7 @@ TEST_EXTRAS ?= dev
 comma := ,
 TEST_ENV := .venv-$(subst $(comma),-,$(TEST_EXTRAS))
 
-.PHONY: demo lab test lint benchmarks
+.PHONY: demo lab test lint tutorials pretrained benchmarks
 
 demo: .venv-notebook/ready
 	.venv-notebook/bin/mirrorgrad demo $(ARGS)
@@ -23,6 +23,12 @@ lint: $(TEST_ENV)/ready node_modules/.package-lock.json
 	$(TEST_ENV)/bin/mypy
 	$(TEST_ENV)/bin/lint-imports
 	npm run lint
+
+tutorials: .venv-dev-peers/ready
+	.venv-dev-peers/bin/python scripts/refresh_tutorials.py $(ARGS)
+
+pretrained: .venv-pretrained/ready
+	.venv-pretrained/bin/python scripts/pretrained.py $(ARGS)
 
 benchmarks: .venv-dev-peers/ready
 	for name in training_step start_up rewinding checkpointing scaling views diagnosing exporting; do \
