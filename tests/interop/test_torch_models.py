@@ -184,6 +184,14 @@ def test_random_operators_have_their_distributions():
     assert uniform.min() >= 2 and (channels == channels[:, :1]).all() and not channels.all()
 
 
+def test_noise_made_from_a_plain_tensor_is_fresh_at_each_call():
+    def forward(m, x):
+        return x + torch.randn_like(m.table), x + F.dropout(m.table), x + (m.table / 2).bernoulli()
+
+    model, x = mg.from_torch(Forward(forward, table=torch.ones(64))), torch.zeros(64)
+    assert not any(map(np.array_equal, model(x), model(x)))
+
+
 def test_keywords_and_nested_results():
     def forward(m, x, *, mask=None, scale=1):
         return {

@@ -12,11 +12,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-from torch.fx.traceback import annotate
+from torch.fx.traceback import get_current_meta
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -102,7 +103,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         origin = origin_of(frame, self.scopes[-1])
         note = Note(origin, self.region, not torch.is_grad_enabled(), role=self._role)
         self.notes.append(note)
-        with annotate({NOTE: len(self.notes) - 1}):
+        with patch.dict(get_current_meta(), custom={NOTE: len(self.notes) - 1}):
             result = STAND_INS.get(func, func)(*args, **kwargs)
         made = _tensors_in(result)
         for tensor in _tensors_in((args, kwargs)) if made or result is None else ():
