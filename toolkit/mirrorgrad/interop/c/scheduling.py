@@ -20,7 +20,7 @@ from mirrorgrad.ops.reductions import sum_
 from mirrorgrad.runtime.compiler.kernels import Launch, Placed, Work, written_kernel
 from mirrorgrad.runtime.compiler.loops import LoopNest
 from mirrorgrad.runtime.compiler.prepare import Prepared
-from mirrorgrad.runtime.compiler.schedule import Scheduler, Step, lowering_of, new_array
+from mirrorgrad.runtime.compiler.schedule import Repeat, Scheduler, Step, lowering_of, new_array
 
 
 class Branch(NamedTuple):
@@ -85,6 +85,8 @@ class _CScheduler(Scheduler):
             return super()._control(node)
         args = [self._place(arg) for arg in node.args]
         results = [self._result(node, at) for at in range(len(node.types))]
+        if node.op is control.call:  # what is left of a cond whose answer is known
+            return self.steps.append(Repeat(self._callee(node.attrs["callee"], args, results), 1))
         if node.op is control.cond:
             if_true, if_false = (self._callee(name, args[1:], results) for name in node.callees)
             return self.steps.append(Branch(_test(args[0], node), if_true, if_false))

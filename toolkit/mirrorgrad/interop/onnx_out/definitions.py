@@ -1,4 +1,7 @@
-"""The ops that ONNX lacks, written in those that it has."""
+"""The ops that ONNX lacks, written in those that it has.
+
+Whoever reads the file may differentiate it, so the side that a `where` drops must stay finite.
+"""
 
 from __future__ import annotations
 
@@ -26,8 +29,9 @@ from mirrorgrad.trace.recorder import traced
 def _log1p(x: Array) -> Array:
     """Dividing by what was really added to 1 undoes the rounding of that sum."""
     total = 1 + x
-    exact = np.log(total) * (x / (total - 1))
-    return np.where((total == 1) | (total == np.inf), x, exact)
+    is_plain = (total == 1) | (total == np.inf)
+    total = np.where(is_plain, 2, total)
+    return np.where(is_plain, x, np.log(total) * (x / (total - 1)))
 
 
 def _logaddexp(x: Array, y: Array) -> Array:
@@ -44,9 +48,19 @@ def _arctan2(y: Array, x: Array) -> Array:
     def is_negative(z: Array) -> Array:
         return (z < 0) | (1 / z < 0)  # the second is for -0.0
 
-    slope = np.where(np.abs(x) == np.abs(y), np.abs(np.sign(x)), np.abs(y / x))
-    angle = np.where(is_negative(x), math.pi - np.arctan(slope), np.arctan(slope))
-    return np.where(is_negative(y), -angle, angle)
+    half_turn = np.where(is_negative(y), -math.pi, np.asarray(math.pi, y.dtype))
+    is_left, is_steep = is_negative(x), np.abs(y) > np.abs(x)
+    y, x = (np.where(np.isinf(x) & np.isinf(y), np.sign(z), z) for z in (y, x))
+    short, long = np.where(is_steep, x, y), np.where(is_steep, y, x)
+    angle = np.arctan(short / np.where(long == 0, 1, long))
+    return np.where(is_steep, half_turn / 2 - angle, np.where(is_left, half_turn + angle, angle))
+
+
+def exact_sigmoid(x: Array) -> Array:
+    """ONNX Runtime's is off by up to 1e-7, which is all of its value below -16."""
+    is_negative = x < 0
+    tail = np.exp(np.where(is_negative, x, -x))
+    return np.where(is_negative, tail, 1) / (1 + tail)
 
 
 def _right_shift(x: Array, count: Array) -> Array | None:
@@ -116,6 +130,17 @@ def _cumprod(x: Array, axis: int) -> Array:
     return _running(np.multiply, cast(x, total_dtype(x.dtype)), axis=axis)
 
 
+def _prod(x: Array, axis: Sequence[int], keepdims: bool) -> Array | None:
+    """ONNX Runtime multiplies integers as floats, which round and do not wrap."""
+    if x.dtype.kind == "f":
+        return None
+    x = cast(x, total_dtype(x.dtype))
+    for at in axis:
+        one = full((*x.shape[:at], 1, *x.shape[at + 1 :]), 1, x.dtype)
+        x = _cumprod(np.concatenate([one, x], at), at)[(*[slice(None)] * at, -1, None)]
+    return x if keepdims else np.squeeze(x, tuple(axis))
+
+
 def _count(x: Array, **along: Any) -> Array:
     return np.sum(cast(x, "int64"), **along)
 
@@ -137,7 +162,7 @@ _DEFINITIONS: dict[str, Callable[..., Array | None]] = {
     "isfinite": lambda x: np.abs(x) < np.inf,
     "right_shift": _right_shift,
     "leaky_relu": lambda x, slope: np.where(x > 0, x, slope * x),
-    "elu": lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x)),
+    "elu": lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(np.where(x > 0, 0, x))),
     "softplus": lambda x, threshold: np.where(x > threshold, x, np.logaddexp(x, 0)),
     "silu": lambda x: x * sigmoid(x),
     "any": lambda x, **along: _count(x != 0, **along) != 0,
@@ -145,6 +170,7 @@ _DEFINITIONS: dict[str, Callable[..., Array | None]] = {
     "update": _update,
     "windows": _windows,
     "fold": _fold,
+    "prod": _prod,
     "cumprod": _cumprod,
     "recurrence": lambda a, b, axis: _running(lambda last, a, b: a * last + b, a, b, axis=axis),
 }

@@ -31,8 +31,10 @@ def value_info(tensor: Tensor) -> onnx.ValueInfoProto:
 class Graph:
     """Constants and sizes go in the outermost graph, where every branch and loop can see them."""
 
-    def __init__(self, inputs: Sequence[Tensor], taken: Iterable[str]) -> None:
+    def __init__(self, inputs: Sequence[Tensor], taken: Iterable[str], trains: bool) -> None:
         self.nodes: list[onnx.NodeProto] = []
+        #: A training step must follow the Trainer. Inference prefers the nodes that tools know.
+        self.trains = trains
         #: The module whose ops are being added. It begins their names.
         self.scope: tuple[str, ...] = ()
         self._outermost, self._inputs, self._taken = self.nodes, inputs, set(taken)

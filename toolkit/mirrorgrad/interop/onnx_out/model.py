@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,12 +11,13 @@ import onnx
 from onnx import helper, numpy_helper
 
 from mirrorgrad.errors import LimitError
+from mirrorgrad.interop.export.batches import BatchRules
 from mirrorgrad.interop.export.entries import Entry
 from mirrorgrad.interop.export.tensors_only import place_of
-from mirrorgrad.interop.onnx_out.definitions import defined
+from mirrorgrad.interop.onnx_out.definitions import defined, exact_sigmoid
 from mirrorgrad.interop.onnx_out.elementwise import COVERED, FLOAT32_ONLY, elementwise
 from mirrorgrad.interop.onnx_out.graph import Graph, Tensor, value_info
-from mirrorgrad.interop.onnx_out.operators import OPERATORS, fits_whole
+from mirrorgrad.interop.onnx_out.operators import OPERATORS, empty, fits_whole, flipped
 from mirrorgrad.interop.unsupported import unsupported_ops
 from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.graph import Node
@@ -30,7 +33,11 @@ _OPSET, _IR_VERSION = 18, 8
 _LARGEST_FILE = 2**31 - 2**24  # protobuf's limit, less room for the nodes
 
 
-def _opened(op: TensorOp, operands: Sequence[Array], attrs: Mapping[str, Any]) -> Array | None:
+def _opened(
+    tails_matter: bool, op: TensorOp, operands: Sequence[Array], attrs: Mapping[str, Any]
+) -> Array | None:
+    if op.name == "sigmoid" and tails_matter:
+        return exact_sigmoid(*operands)
     is_whole = fits_whole(op.name, [operand.type for operand in operands], attrs)
     return None if is_whole else defined(op, operands, attrs)
 
@@ -65,10 +72,13 @@ class _Writer:
         g, name = self._g, node.op.name
         if node.op is CONST:
             return [g.constant(node.attrs["value"])]
+        if node.op is control.call:  # what is left of a cond whose answer is known
+            return [x.name for x in self.call(node.attrs["callee"], args)]
+        if node.op is control.scan:
+            return self._scan(node, args)
         if not isinstance(node.op, TensorOp):
             outputs = [g.fresh(name) for _ in node.types]
-            write = {"cond": self._if, "scan": self._scan, "while_loop": self._loop}[name]
-            write(node, args, outputs)
+            {"cond": self._if, "while_loop": self._loop}[name](node, args, outputs)
             return outputs
         if what := _what_is_missing(node):
             self.missing.append((what, place_of(node)))
@@ -95,8 +105,27 @@ class _Writer:
         )
         self._g.node("If", [args[0].name], outputs, then_branch=first, else_branch=second)
 
-    def _scan(self, node: Node, args: Sequence[Tensor], outputs: Sequence[str]) -> None:
+    def _scan(self, node: Node, args: Sequence[Tensor]) -> list[str]:
+        """ONNX Runtime's Scan fails on no steps, as a length of `n - 1` gives for one sample."""
+        g, length, carries = self._g, node.attrs["length"], node.attrs["carries"]
+
+        def no_steps() -> list[Tensor]:
+            empties = [Tensor(empty(g, type_), type_) for type_ in node.types[carries:]]
+            return [*args[:carries], *empties]
+
+        if isinstance(length, int):
+            return [x.name for x in (self._steps(node, args) if length else no_steps())]
+        outputs = [g.fresh("scan") for _ in node.types]
+        g.node(
+            "If", [g("Equal", g.integer(length), g.integer(0))], outputs,
+            then_branch=self._body([], no_steps),
+            else_branch=self._body([], lambda: self._steps(node, args)),
+        )  # fmt: skip
+        return outputs
+
+    def _steps(self, node: Node, args: Sequence[Tensor]) -> list[Tensor]:
         g, attrs = self._g, node.attrs
+        outputs = [g.fresh("scan") for _ in node.types]
         carries, end = attrs["carries"], attrs["carries"] + attrs["rows"]
         # ONNX takes the length from what is scanned, so there must be something.
         counter = TensorType((attrs["length"],), "int64")
@@ -107,14 +136,13 @@ class _Writer:
             [*(x.type for x in args[:carries]), *(row_type(x.type) for x in stacks)],
             lambda *inputs: self.call(attrs["body"], [*inputs[:end], *args[end:]]),
         )
-        counts = {"input": len(stacks), "output": len(outputs) - carries}
-        directions = {
-            f"scan_{side}_directions": [1] * count
-            for side, count in counts.items()
-            if count and attrs["reverse"]
-        }
-        inputs = [x.name for x in (*args[:carries], *stacks)]
-        g.node("Scan", inputs, outputs, body=body, num_scan_inputs=len(stacks), **directions)
+        # Not by Scan's own directions, which ONNX's reference runtime lacks.
+        rows = [flipped(g, x.name) if attrs["reverse"] else x.name for x in stacks]
+        inputs = [*(x.name for x in args[:carries]), *rows]
+        g.node("Scan", inputs, outputs, body=body, num_scan_inputs=len(stacks))
+        if attrs["reverse"]:
+            outputs[carries:] = [flipped(g, name) for name in outputs[carries:]]
+        return list(map(Tensor, outputs, node.types))
 
     def _loop(self, node: Node, args: Sequence[Tensor], outputs: Sequence[str]) -> None:
         fixed = args[len(outputs) :]
@@ -140,6 +168,14 @@ def _state_names(entry: Entry) -> list[str]:
     return names
 
 
+def _with_at_least(g: Graph, rows: int, x: Tensor) -> Tensor:
+    """Fewer fail in a node whose name says why. Batch norm would otherwise store a NaN."""
+    g.scope, last = (f"needs_at_least_{rows}_rows",), g.integers([rows - 1])
+    counter = TensorType(x.type.shape[:1], "int64")
+    zero = g("Sub", g("Gather", OPERATORS["arange"](g, counter, *counter.shape), last), last)
+    return x._replace(name=g("Slice", x.name, zero, g.integers(counter.shape)))
+
+
 def serialized(entry: Entry, trains: bool) -> bytes:
     if (size := sum(array.nbytes for array in entry.state.values())) > _LARGEST_FILE:
         raise LimitError(
@@ -147,11 +183,11 @@ def serialized(entry: Entry, trains: bool) -> bytes:
             "use float32, an optimizer with less state, or a smaller model",
         )
     program, names = entry.program, _state_names(entry)
-    entry.sizes  # noqa: B018 - it checks the examples against the program
+    rules = BatchRules(entry, program.values())
     params = list(map(Tensor, [*entry.data, *names], program[program.entry].signature.params))
     data, state = params[: len(entry.data)], params[len(entry.data) :]
     output_names = [*entry.outputs, *(f"{name}_new" for name in names if trains)]
-    g = Graph(data, [*entry.data, *names, *output_names])
+    g = Graph(data, [*entry.data, *names, *output_names], trains)
     initializers = []
     for at, (own_name, array) in enumerate(entry.state.items()):
         if trains or own_name in entry.params:
@@ -159,8 +195,12 @@ def serialized(entry: Entry, trains: bool) -> bytes:
         else:  # whoever reads the file would take an initializer for something to train
             state[at] = state[at]._replace(name=g.constant(array))
 
-    writer = _Writer(g, Prepared(program, program.entry, _opened).lowered)
-    results = writer.call(program.entry, [*data, *state])
+    ops = {node.op.name for function in program.values() for node in function.nodes}
+    opener = functools.partial(_opened, trains or not ops.isdisjoint(["log", "log2", "log10"]))
+    writer = _Writer(g, Prepared(program, program.entry, opener).lowered)
+    least = next(filter(rules.allow, itertools.count(1))) if rules.name else 1
+    first = _with_at_least(g, least, data[0]) if least > 1 else data[0]
+    results = writer.call(program.entry, [first, *data[1:], *state])
     if writer.missing:
         raise unsupported_ops(
             "these ops cannot be exported to ONNX", writer.missing,

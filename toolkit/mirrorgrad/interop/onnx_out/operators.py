@@ -32,12 +32,16 @@ def _narrowed(g: Graph, name: str, out: TensorType) -> str:
     return g.cast(name, working(out.dtype), out.dtype)
 
 
+def empty(g: Graph, out: TensorType) -> str:
+    return g("Expand", g.constant(0, out.dtype), g.integers(out.shape))
+
+
 def _index(g: Graph, out: TensorType, x: Tensor, key: Key) -> str:
     ranges = [e if isinstance(e, tuple) else (e, e + 1, 1) for e in key if e is not None]
     cuts = [(*cut, axis) for axis, cut in enumerate(ranges) if cut != (0, x.type.shape[axis], 1)]
     name = x.name
     if out.size == 0:
-        return g("Expand", g.constant(0, out.dtype), g.integers(out.shape))
+        return empty(g, out)
     if cuts:
         starts, stops, steps, axes = zip(*cuts)
         ends = g.integers([_BEFORE_THE_START if stop == -1 else stop for stop in stops])
@@ -46,6 +50,11 @@ def _index(g: Graph, out: TensorType, x: Tensor, key: Key) -> str:
             ends = g("Where", is_before, g.integer(_BEFORE_THE_START), ends)
         name = g("Slice", name, g.integers(starts), ends, g.integers(axes), g.integers(steps))
     return name if all(isinstance(e, tuple) for e in key) else g.reshape(name, out.shape)
+
+
+def flipped(g: Graph, name: str) -> str:
+    """With its rows in the opposite order."""
+    return g("Slice", name, *(g.integers([each]) for each in (-1, _BEFORE_THE_START, 0, -1)))
 
 
 def _pad(g: Graph, out: TensorType, x: Tensor, fill: Tensor, widths: Widths) -> str:
@@ -80,6 +89,10 @@ def _scatter(
     return _narrowed(g, g.reshape(written, out.shape), out)
 
 
+def _only_nans(g: Graph, name: str, dtype: np.dtype) -> str:
+    return g("Where", g("IsNaN", name), name, g.constant(0, dtype))
+
+
 def _reduce(
     op: str, g: Graph, out: TensorType, x: Tensor, axis: Sequence[int], keepdims: bool
 ) -> str:
@@ -89,10 +102,14 @@ def _reduce(
         return g(op, name, g.integers(axis), keepdims=int(keepdims)) if axis else name
 
     values = as_dtype(g, x, wide)
+    if op == "ReduceSum" and x.type.dtype == np.int64:  # added as floats, so in halves that fit
+        half = g.integer(2**32)
+        low = g("Mod", values, half)
+        high = g("Div", g("Sub", values, low), half)
+        return g("Add", g("Mul", along(op, high), half), along(op, low))
     result = along(op, values)
     if op in ("ReduceMax", "ReduceMin") and wide.kind == "f":  # these may pass over a NaN
-        faults = along("ReduceSum", g("Where", g("IsNaN", values), values, g.constant(0, wide)))
-        result = g("Add", result, faults)
+        result = g("Add", result, along("ReduceSum", _only_nans(g, values, wide)))
     return _narrowed(g, result, out)
 
 
@@ -131,8 +148,14 @@ def _pool(
     op: str, g: Graph, out: TensorType, x: Tensor,
     size: Pair, stride: Pair, padding: Widths, dilation: Pair,
 ) -> str:  # fmt: skip
-    more = {"count_include_pad": 1} if op == "AveragePool" else {}
-    return g(op, x.name, kernel_shape=size, strides=stride, pads=_pads(padding), **more)
+    def pooled(op: str, name: str) -> str:
+        more = {"count_include_pad": 1} if op == "AveragePool" else {}
+        return g(op, name, kernel_shape=size, strides=stride, pads=_pads(padding), **more)
+
+    result = pooled(op, x.name)
+    if op == "MaxPool" and g.trains:  # it may pass over a NaN, and the loss would look healthy
+        result = g("Add", result, pooled("AveragePool", _only_nans(g, x.name, out.dtype)))
+    return result
 
 
 def _direct(op: str, **fixed: Any) -> Callable[..., str]:
