@@ -9,7 +9,14 @@ import onnx
 import pytest
 
 import mirrorgrad as mg
-from interop.onnx_graphs import assert_same, one_node, parsed, random, runtime_results
+from interop.onnx_graphs import (
+    assert_gradients_match_differences,
+    assert_same,
+    one_node,
+    parsed,
+    random,
+    runtime_results,
+)
 from mirrorgrad.cli import main
 
 MLP = """g (float[1, 2, 2] x) => (float[1, 2] y) {
@@ -93,6 +100,29 @@ def test_a_fixed_batch_is_not_widened_where_that_would_change_the_answer():
     trainer.update(random(4, 3), random(4, 3))
     with pytest.raises(mg.MirrorgradError, match="only for the 4 that it was exported with"):
         trainer.update(random(8, 3), random(8, 3))
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "top = ReduceMax(x)  scale = Max(top, one)  y = Div(x, scale)",
+        "high = Greater(x, one)  f = Cast<to = 1>(high)  count = ReduceSum(f)  y = Add(x, count)",
+    ],
+)
+def test_samples_are_kept_apart_where_only_large_values_would_mix_them(nodes):
+    proto = parsed(f"g (float[1, 3] x) => (float[] y) {{ {nodes} }}", one=np.float32(1))
+    x = 5 * random(4, 3)
+    expected = np.concatenate([runtime_results(proto, row[None])[0] for row in x])
+    assert_same(mg.from_onnx(proto)(x), [expected])
+
+
+def test_a_layer_is_trained_though_it_gives_only_an_exponent():
+    text = """g (float[n, 3] x) => (float[] y, int64[] best) {
+        e = MatMul(x, w)  y = Pow(base, e)  scores = MatMul(x, v)  best = ArgMax(scores)
+    }"""
+    proto = parsed(text, w=random(3, 3), v=random(3, 2), base=np.full(3, 2, "f4"))
+    assert list(mg.from_onnx(proto).state_dict()) == ["w", "v", "base"]
+    assert_gradients_match_differences(proto, random(2, 3))
 
 
 def test_a_huge_declared_batch_is_not_tried():

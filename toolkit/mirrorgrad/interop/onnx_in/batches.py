@@ -2,7 +2,7 @@
 
 Exporters write the batch size into the targets of Reshape and into blocks of zeros. Those are
 guessed at, and the guess is then tried: a batch three times the size must give what its three
-parts give one by one.
+parts give one by one, and no node may lose the batch on the way.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from mirrorgrad.errors import MirrorgradError
 from mirrorgrad.interop.onnx_in.evaluation import Evaluation
 from mirrorgrad.interop.onnx_in.graph import Graph, Node
 from mirrorgrad.interop.onnx_in.ops.shapes import target_shape
+from mirrorgrad.interop.onnx_in.registry import reads_contents
 from mirrorgrad.ir.dims import Shape
 from mirrorgrad.ir.recording import computing
 from mirrorgrad.ir.types import TensorType
@@ -82,6 +83,35 @@ class Widening:
         return [_shrunk(x) if may_shrink else x for x, may_shrink in zip(inputs, is_literal)]
 
 
+class _Growth:
+    """How many elements each node takes and gives.
+
+    A maximum over the batch mixes the samples, yet may leave the trial's results as they were.
+    """
+
+    def __init__(self) -> None:
+        self._before: dict[Node, tuple[list[int], list[int]]] = {}
+        self.keeps_batch = True
+
+    @staticmethod
+    def _counts(node: Node, inputs: list[Any], results: list[Any]) -> tuple[list[int], list[int]]:
+        return (
+            [np.size(x) for at, x in enumerate(inputs) if reads_contents(node.op, at)],
+            [np.size(x) for name, x in zip(node.outputs, results) if name],
+        )
+
+    def note(self, node: Node, inputs: list[Any], results: list[Any]) -> None:
+        self._before[node] = self._counts(node, inputs, results)
+
+    def compare(self, node: Node, inputs: list[Any], results: list[Any]) -> None:
+        taken, given = now = self._counts(node, inputs, results)
+        took, gave = self._before.get(node, now)
+        # A loop may also carry a counter, which has no batch.
+        judge = any if node.subgraphs else all
+        if any(new == _PARTS * old != 0 for old, new in zip(took, taken)):
+            self.keeps_batch &= judge(new == _PARTS * old for old, new in zip(gave, given))
+
+
 def _place_of_batch(batch: int, outer: int, shape: Shape) -> int:
     """The axis of `shape` that holds the batch, if the sizes ahead of it multiply to `outer`."""
     for at, size in enumerate(shape):
@@ -118,17 +148,18 @@ def find_widening(
     parts = [{name: _sample(types[name], generator) for name in batched} for _ in range(_PARTS)]
     whole = {name: np.concatenate([part[name] for part in parts]) for name in batched}
 
-    def run(batch: Mapping[str, np.ndarray], adapt: Any) -> list[np.ndarray]:
+    def run(batch: Mapping[str, np.ndarray], adapt: Any, watch: Any) -> list[np.ndarray]:
         with computing():
-            return Evaluation({**values, **batch}, lambda: False, adapt=adapt).run(graph)
+            return Evaluation({**values, **batch}, lambda: False, None, adapt, watch).run(graph)
 
+    growth = _Growth()
     try:
-        one_by_one = list(zip(*(run(part, widening.observe) for part in parts)))
+        one_by_one = list(zip(*(run(part, widening.observe, growth.note) for part in parts)))
         widening.has_batched_results = all(each[0].shape[:1] == (size,) for each in one_by_one)
-        verdicts = list(map(_agrees, run(whole, widening.guess), one_by_one))
+        verdicts = list(map(_agrees, run(whole, widening.guess, growth.compare), one_by_one))
     except MirrorgradError:
         return widening
-    widening.is_sound = True in verdicts and False not in verdicts
+    widening.is_sound = growth.keeps_batch and True in verdicts and False not in verdicts
     return widening
 
 

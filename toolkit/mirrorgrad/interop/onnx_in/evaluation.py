@@ -54,6 +54,8 @@ class Evaluation:
     floats: np.dtype | None = None
     #: May change a node's inputs, to fit another batch size than the file's.
     adapt: Callable[[Node, list[Any]], list[Any]] = lambda node, inputs: inputs
+    #: Is shown each node with its inputs and results.
+    watch: Callable[[Node, list[Any], list[Any]], None] = lambda node, inputs, results: None
     #: Within the body of an op that ONNX defines by a function, that op's place.
     origin: Origin | None = None
     scope: tuple[str, ...] = field(default_factory=current_scope)
@@ -97,6 +99,7 @@ class Evaluation:
                 results = inner.run(body_of(node, inputs), inputs)
             else:
                 results = self._apply(node, self.adapt(node, inputs))
+        self.watch(node, inputs, results)
         self.values.update((name, x) for name, x in zip(node.outputs, results) if name)
         for label, result in zip(node.labels, results):
             if isinstance(result, Tracer) and label:

@@ -76,6 +76,10 @@ def takes_weight(op: str, position: int) -> bool:
     return ONNX_OPS[op].kind(position) == "Tensor"
 
 
+def reads_contents(op: str, position: int) -> bool:
+    return op in BY_FUNCTION or ONNX_OPS[op].kind(position) != "Like"
+
+
 def choice(name: str, value: Any, *allowed: Any) -> Any:
     if value not in allowed:
         raise ArgumentError(

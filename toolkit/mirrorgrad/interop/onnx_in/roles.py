@@ -9,7 +9,7 @@ import numpy as np
 
 from mirrorgrad.interop.onnx_in.graph import Graph, Model, Node
 from mirrorgrad.interop.onnx_in.labels import is_made_up
-from mirrorgrad.interop.onnx_in.registry import takes_weight
+from mirrorgrad.interop.onnx_in.registry import reads_contents, takes_weight
 from mirrorgrad.ir.function import distinct_names
 from mirrorgrad.nn.module import Buffer, Parameter
 
@@ -24,7 +24,9 @@ def assign_roles(model: Model) -> dict[str, Any]:
     if model.producer == "pytorch":
         _untie(graph, arrays)
     nodes = list(graph.all_nodes())
-    weights = _sources(nodes, graph.outputs, only_weights=True)
+    # What has met the data is no setting, though it may end in an exponent or an ArgMax.
+    data = _made_from(nodes, set(graph.inputs) - set(arrays))
+    weights = _sources(nodes, [*graph.outputs, *data], only_weights=True)
     statistics = _own_statistics(model, nodes, arrays, weights)
     steering = _sources(nodes, graph.outputs, only_weights=False) - weights
     first_states = {
@@ -59,6 +61,17 @@ def _untie(graph: Graph, arrays: dict[str, np.ndarray]) -> None:
                 continue
         kept.append(node)
     graph.nodes = kept
+
+
+def _made_from(nodes: list[Node], inputs: set[str]) -> set[str]:
+    """The values that depend on the contents of the inputs."""
+    found = set(inputs)
+    for node in nodes:
+        operands = [name for at, name in enumerate(node.inputs) if reads_contents(node.op, at)]
+        captured = [name for graph in node.subgraphs for name in graph.captures]
+        if not found.isdisjoint([*operands, *captured]):
+            found.update(filter(None, node.outputs), *(graph.inputs for graph in node.subgraphs))
+    return found
 
 
 def _sources(nodes: list[Node], results: Iterable[str], only_weights: bool) -> set[str]:
