@@ -57,7 +57,20 @@ def formula(
         budget -= 1
         if budget < 0 or not node.op.single_result or node.op is PARAM:
             raise _TooLongError
+        if is_choice(current) and is_choice(node.args[2]):
+            return f"({cases(current)})", _ATOM
         return _combine(node, [spell(arg) for arg in node.args], function)
+
+    def is_choice(current: Value) -> bool:
+        node = function.nodes[current.node]
+        return node.op.name == "where" and not node.types[0].shape and name(current) is None
+
+    def cases(current: Value) -> str:
+        """Nested `where`s on scalars read more easily as Python's conditional expression."""
+        if not is_choice(current):
+            return spell(current)[0]
+        test, chosen, rest = function.nodes[current.node].args
+        return f"{spell(chosen)[0]} if {spell(test)[0]} else {cases(rest)}"
 
     try:
         return spell(value)[0]

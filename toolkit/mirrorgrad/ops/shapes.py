@@ -122,11 +122,18 @@ def collapse_sum_to(x: Array, shape: Shape) -> Array:
     return np.sum(x, axis=stretched, keepdims=True) if stretched else x
 
 
+def _broadcast_notation(xs: list[str], types: Any, shape: Sequence[Dim]) -> str:
+    if filled := {"0": "zeros", "1": "ones"}.get(xs[0]):
+        sizes = ", ".join(map(str, shape))
+        return f"{filled}({sizes})" if len(shape) == 1 else f"{filled}(({sizes}))"
+    return f"broadcast({xs[0]})"
+
+
 broadcast_to = TensorOp(
     "broadcast_to", _broadcast_type, lambda x, shape: np.broadcast_to(x, shape),
     rules=[lambda g, out, x, shape: collapse_sum_to(g, x.shape)],
     lowering=View(broadcast_layout), linear="jointly", always_recorded=True,
-    notation=lambda xs, types, shape: f"broadcast({xs[0]})",
+    notation=_broadcast_notation,
     samples=[Sample(real("n", 1), shape=(2, _N, 3))],
     tvm="broadcast_to broadcast_to_like full full_like zeros zeros_like ones ones_like",
 )  # fmt: skip
