@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from mirrorgrad.ir.formula import formula
 from mirrorgrad.ir.graph import Node, Value
 from mirrorgrad.ir.op import CONST, PARAM
-from mirrorgrad.ir.types import TensorType
+from mirrorgrad.ir.types import TensorType, mentions_sizes
 from mirrorgrad.origin import Origin
 from mirrorgrad_render.equations import Equations, Term, listed, plain_text, shortened
 from mirrorgrad_render.folding import Group, is_source
@@ -17,8 +17,8 @@ from mirrorgrad_render.scene import NOT_TAKEN, Card, Line, Slot, Span
 from mirrorgrad_render.summaries import is_listed, show_type
 
 _LINE_CHARS, _MAX_LINE_CHARS = 44, 58
-#: A space after a comma or an equals sign, or before an operator.
-_BREAK = re.compile(r"(?<=[,=]) | (?=[-+*/@] )")
+#: A space after a comma or an equals sign, or before an operator or an `else`.
+_BREAK = re.compile(r"(?<=,) |(?<= =) | (?=(?:[-+*/@]|else) )")
 _MAX_TERMS = 4
 _MAX_OUTPUTS = 2
 _NUMBER_CHARS = 9
@@ -54,7 +54,8 @@ def _wrapped(line: Line) -> list[Line]:
     def cost(at: int) -> int:
         depth = sum(map(text[:at].count, "([")) - sum(map(text[:at].count, ")]"))
         longer = max(at, len(text) - at + 2)
-        return longer + 12 * depth + 100 * (longer > _MAX_LINE_CHARS)
+        is_between_cases = text.startswith(" else ", at)
+        return longer + 12 * depth - 24 * is_between_cases + 100 * (longer > _MAX_LINE_CHARS)
 
     cut = min(breaks, key=cost)
     first, second = [], [Span("  ")]
@@ -82,16 +83,20 @@ class CardWriter:
     def _slot(self, value: Value | None, summary: str) -> Span | None:
         if value is None or self.subject.values is None:
             return None
-        type_ = self.subject.function.type_of(value)
+        type_ = self.subject.type_of(value)
         if not isinstance(type_, TensorType):
             return None
         if is_listed(type_):
-            size = int(type_.size)
-            slot = Slot(value, "elements", size * (_NUMBER_CHARS + bool(type_.shape)) or 5)
+            room = int(type_.size) * (_NUMBER_CHARS + bool(type_.shape)) or 5
+            slot = Slot(value, "elements", max(room, 2 * _NUMBER_CHARS * self._may_vary(value)))
         else:
             slot = Slot(value, summary, _NUMBER_CHARS if summary == "norm" else 2 * _NUMBER_CHARS)
         self.slots.append(slot)
         return Span("", "number", len(self.slots) - 1)
+
+    def _may_vary(self, value: Value) -> bool:
+        """Whether the value may have another shape in another run of the function."""
+        return mentions_sizes(self.subject.function.type_of(value))
 
     # The forward side
 
@@ -161,15 +166,22 @@ class CardWriter:
         slot = self._slot(self.subject.computed(Value(node.id)), "range")
         if slot is None:
             return [*lines, _caption(role, listed(list(map(show_type, node.types)), most=3))]
-        return [*lines, self._measured(Value(node.id), slot)]
+        return [*lines, self._measured(slot)]
 
-    def _measured(self, value: Value, slot: Span) -> Line:
-        type_ = self.function.type_of(value)
-        return (slot,) if is_listed(type_) else (Span(f"{show_type(type_)} · ", "caption"), slot)
+    def _measured(self, slot: Span) -> Line:
+        """The latest slot, after its value's shape unless the elements are written out."""
+        value, form, _ = self.slots[-1]
+        if form == "elements":
+            return (slot,)
+        shape = show_type(self.subject.type_of(value))
+        if not self._may_vary(value):
+            return Span(f"{shape} · ", "caption"), slot
+        self.slots.append(Slot(value, "shape", len(shape) + 1))
+        return Span("", "shape", len(self.slots) - 1), Span(" · ", "caption"), slot
 
     def _named_values(self, values: Sequence[Value]) -> list[Line]:
         return [
-            (Span(f"{self.equations.name(value)}: ", "caption"), *self._measured(value, slot))
+            (Span(f"{self.equations.name(value)}: ", "caption"), *self._measured(slot))
             for value in values[:_MAX_OUTPUTS]
             if (slot := self._slot(self.subject.computed(value), "range"))
         ]
@@ -260,7 +272,7 @@ class CardWriter:
         name = self.equations.adjoint_name(value)
         if (slot := self._slot(self.subject.adjoint(value), "norm")) is None:
             return []
-        label = name if is_listed(self.function.type_of(value)) else f"‖{name}‖"
+        label = name if self.slots[-1].form == "elements" else f"‖{name}‖"
         return [(Span(f"{label} = "), slot)]
 
     def _total(self, value: Value) -> list[Line]:

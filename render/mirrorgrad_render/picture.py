@@ -49,6 +49,15 @@ def write_file(path: str | os.PathLike[str], content: bytes) -> Path:
     return target
 
 
+def image_tag(svg: str, width: float, alt: str) -> str:
+    """An image shrinks to fit the page, and is shown even in a notebook that is not trusted."""
+    data = base64.b64encode(f"{svg.removesuffix('</svg>')}{_DARK}</svg>".encode()).decode()
+    return (
+        f'<img src="data:image/svg+xml;base64,{data}" width="{math.ceil(width)}" '
+        f'alt="{escape(alt)}" style="max-width: 100%">'
+    )
+
+
 class Recipe(NamedTuple):
     """The choices that a picture was laid out with."""
 
@@ -108,13 +117,7 @@ class Picture:
         return self.svg
 
     def _repr_html_(self) -> str:
-        # An image shrinks to fit the page, and is shown even in a notebook that is not trusted.
-        themed = self.svg.removesuffix("</svg>") + f"{_DARK}</svg>"
-        data = base64.b64encode(themed.encode()).decode()
-        return (
-            f'<img src="data:image/svg+xml;base64,{data}" width="{math.ceil(self.layout.width)}" '
-            f'alt="{escape(" | ".join(self.scene.titles.values()))}" style="max-width: 100%">'
-        )
+        return image_tag(self.svg, self.layout.width, " | ".join(self.scene.titles.values()))
 
     def __repr__(self) -> str:
         return f"<Picture: {len(self.scene.twins)} nodes, {' and '.join(self.scene.titles)}>"

@@ -12,12 +12,13 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from mirrorgrad.ir.graph import Value
-from mirrorgrad_render.summaries import is_faulty, show_elements, show_norm, show_range
+from mirrorgrad_render.summaries import is_faulty, show_few, show_norm, show_range, show_shape
 
 Side: TypeAlias = Literal["forward", "adjoint"]
 NOT_TAKEN = "not taken"
 _FORMS: dict[str, Callable[[Any], str]] = {
-    "elements": show_elements,
+    "elements": show_few,
+    "shape": show_shape,
     "range": show_range,
     "norm": show_norm,
     "if_true": lambda test: "taken" if test else NOT_TAKEN,
@@ -26,7 +27,7 @@ _FORMS: dict[str, Callable[[Any], str]] = {
 
 
 class Span(NamedTuple):
-    """A run of text. Its style is "code", "saved", "caption" or "number"."""
+    """A run of text. Its style is "code", "saved", "caption", "shape" or "number"."""
 
     text: str
     style: str = "code"
@@ -39,7 +40,7 @@ Line: TypeAlias = tuple[Span, ...]
 
 class Slot(NamedTuple):
     value: Value
-    #: "elements", "range" or "norm"; or for a predicate, "if_true" or "if_false".
+    #: "elements", "shape", "range" or "norm"; or for a predicate, "if_true" or "if_false".
     form: str
     #: How many characters its text may need.
     room: int

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from mirrorgrad.ir.graph import Value
+from mirrorgrad.ir.types import bind_sizes
 from mirrorgrad_render.composing import compose
 from mirrorgrad_render.equations import Equations, plain_text
 from mirrorgrad_render.folding import AUTOMATIC
@@ -49,7 +50,7 @@ def worksheet_of(
     for at, twin in enumerate(scene.twins):
         lines: list[Line] = []
         for value in sorted(value for value in asked if value.node in twin.nodes):
-            type_ = function.type_of(value)
+            type_ = bind_sizes(function.type_of(value), equations.subject.sizes)
             width = _ANSWER_ROOM + 6 * bool(type_.shape)
             kind = "vector of " * (len(type_.shape) == 1) + show_type(type_)
             blanks[value] = Blank(card_key("adjoint", at), len(texts), len(texts) + 1, width)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -14,6 +15,8 @@ from mirrorgrad_widgets.tensors import cells_of
 _MAX_POINTS = 600
 _MAX_ROWS, _MAX_COLUMNS = 32, 200
 _MAX_DECADES = 12
+#: Each curve of a chart has its own pattern, so that colour is not all that tells them apart.
+_DASHES = ("none", "7 3", "2 2", "9 3 2 3", "14 4", "2 2 2 7")
 
 
 def chart_of(
@@ -29,8 +32,12 @@ def chart_of(
         "log": bool(positive.size and finite.min() >= 0 and positive.min() < positive.max() / 30),
         "fault": steps[fault] if steps and fault is not None else fault,
         "series": [
-            {"name": name, "points": [[steps[at] if steps else at, y] for at, y in _points(curve)]}
-            for name, curve in curves.items()
+            {
+                "name": name,
+                "dashes": dashes,
+                "points": [[steps[at] if steps else at, y] for at, y in _points(curve)],
+            }
+            for (name, curve), dashes in zip(curves.items(), itertools.cycle(_DASHES))
         ],
     }
 

@@ -10,6 +10,7 @@ from typing import Any
 from mirrorgrad.debug.report import Report
 from mirrorgrad.errors import ArgumentError, MirrorgradError
 from mirrorgrad.ir.graph import Value
+from mirrorgrad_render import Picture
 from mirrorgrad_render.entering import kind_of_door
 from mirrorgrad_render.folding import is_source, modules_of
 from mirrorgrad_widgets.findings import Findings, place_of
@@ -17,6 +18,7 @@ from mirrorgrad_widgets.frames import Sheet
 from mirrorgrad_widgets.inspector import Selection, inspection_of, values_of
 from mirrorgrad_widgets.page import Album, Data
 from mirrorgrad_widgets.places import Place, Spot, as_place, level_of, refolded
+from mirrorgrad_widgets.stills import Pane, side_by_side
 from mirrorgrad_widgets.view import View
 
 _MAX_SAVED_LAYOUTS, _MAX_SAVED_PLACES, _MAX_SAVED_CHOICES = 10, 80, 4
@@ -32,6 +34,17 @@ class Debugger(View):
         self._selection: Selection | None = None
         self._sheets: dict[tuple[int, Place], Sheet] = {}
         self._findings = Findings()
+
+    @property
+    def picture(self) -> Picture:
+        """The graph on show, with all its numbers."""
+        return self._spot.picture
+
+    def _still(self) -> str:
+        spot = self._spot
+        if len(spot.crumbs) == 1:
+            return spot.picture._repr_html_()
+        return side_by_side([Pane(spot.heading, spot.picture)])
 
     def _find(self, place: Place) -> Spot:
         """The spot at this place, with the numbers that the slider calls for."""

@@ -110,7 +110,8 @@ class Exercise(anywidget.AnyWidget):
         return write_file(path, page.encode())
 
     def _ipython_display_(self) -> None:
-        display_over_still(self._repr_mimebundle_()[0], self.picture, self._still)
+        images, caption = self.picture._repr_html_(), repr(self.picture)
+        display_over_still(self._repr_mimebundle_()[0], images, caption, self._still)
 
     def __repr__(self) -> str:
         return f"<Exercise: the adjoints of {', '.join(self.names)}>"

@@ -32,6 +32,7 @@ from mirrorgrad_widgets.live import Branches
 from mirrorgrad_widgets.page import Album, Data
 from mirrorgrad_widgets.places import Place, Spot, Stage, level_of
 from mirrorgrad_widgets.plots import Plots
+from mirrorgrad_widgets.still_charts import still_charts
 from mirrorgrad_widgets.updates import update_steps
 
 _MAX_SAVED_FRAMES, _MAX_SAVED_DETAILS = 300, 24
@@ -71,7 +72,7 @@ class Explorer(Debugger):
         self._next: _Iteration | None = None
         self._spot = self._find(())
         super().__init__("A training run, step by step", "Iteration", interval=100)
-        self.picture, self._plots = self._spot.picture, Plots(self.run, None)
+        self._plots = Plots(self.run, None)
         self._histories = functools.cache(Histories)
         self._diagnosed: tuple[Run, int] | None = None
         self._redraw(self._iteration.step.index)
@@ -97,6 +98,10 @@ class Explorer(Debugger):
             if is_outermost:
                 frame["steps"] += update_steps(picture, self._iteration.optimizer())
         return self._findings.marked(frame, spot, step.index)
+
+    def _still(self) -> str:
+        self.refresh()
+        return still_charts(self.canvas.content, self.canvas.frame) + super()._still()
 
     def _diagnosis(self) -> Report:
         return diagnose(self.run)

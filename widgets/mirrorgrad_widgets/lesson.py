@@ -22,6 +22,7 @@ from mirrorgrad_render.summaries import (
     show_elements,
     show_faults,
     show_norm,
+    show_range,
     show_type,
 )
 
@@ -235,17 +236,19 @@ class _Lesson:
     def _written(self, value: Value | None) -> str | None:
         """The value in full, if it is small."""
         number = self._number(value)
-        if value is None or number is None or not is_listed(self.subject.function.type_of(value)):
+        if value is None or number is None or not is_listed(self.subject.type_of(value)):
             return None
         return show_elements(number)
 
     def _shape(self, value: Value | None) -> str | None:
-        type_ = value and self.subject.function.type_of(value)
+        type_ = value and self.subject.type_of(value)
         if not getattr(type_, "shape", ()):
             return None
         number = self._number(value)
-        norm = "" if number is None else f", norm {show_norm(number)}"
-        return f"array of {show_type(type_)}{norm}"
+        if number is None:
+            return f"array of {show_type(type_)}"
+        size = f"norm {show_norm(number)}" if number.dtype.kind == "f" else show_range(number)
+        return f"array of {show_type(type_)}, {size}"
 
     def _turns_faulty(self, given: Named, made: Named) -> bool:
         before, after = ([is_faulty(self._number(v)) for _, v in each] for each in (given, made))

@@ -10,10 +10,11 @@ from mirrorgrad.errors import ArgumentError, StructureError
 from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.program import Program, require_program
 from mirrorgrad_render import Picture, picture_of, subject_of
-from mirrorgrad_render.equations import plain_text
+from mirrorgrad_render.equations import plain_text, shortened
 from mirrorgrad_render.scene import card_key
 from mirrorgrad_widgets.differences import changed_lines, changed_nodes
 from mirrorgrad_widgets.page import Album, Data
+from mirrorgrad_widgets.stills import Pane, side_by_side
 from mirrorgrad_widgets.view import View
 
 Pass = Callable[[Program], Program]
@@ -40,6 +41,7 @@ class Pipeline(View):
             self._names.append(_name_of(each))
         self._fold_above, self._chosen = fold_above, ""
         self._pictures: dict[int, Picture] = {}
+        #: The entry function after the last pass.
         self.picture = self._picture(self.programs[-1], self.programs[-1].entry)
         super().__init__("A program, pass by pass", "Pass", interval=2500)
         self._set_range(len(self.programs) - 1, 1, kind="passes", names=self._names)
@@ -65,10 +67,7 @@ class Pipeline(View):
         before, after = self.programs[max(index - 1, 0)], self.programs[index]
         statuses = self._statuses(index)
         name = chosen if chosen in statuses else after.entry
-        # A new function is set beside the one that it is named after, and was made from.
-        stems = [known for known in before if name == known or name.startswith(f"{known}_")]
-        source = max(stems, key=len, default=None) if index else None
-        old, new = before.get(source) if source else None, after.get(name)
+        old, new = _source(before, name) if index else None, after.get(name)
         nodes, lines = changed_nodes(old, new), changed_lines(old, new)
         panes = [
             function and self._pane(program, function, marked if index else set(), text, index > 0)
@@ -88,9 +87,24 @@ class Pipeline(View):
         shown = [(plain_text(line), is_changed and is_compared) for line, is_changed in lines]
         if len(shown) > _MAX_LINES:
             shown[_MAX_LINES:] = [(f"… and {len(shown) - _MAX_LINES:,} more lines", False)]
-        twins = enumerate(picture.scene.twins)
-        cards = [card_key("forward", at) for at, twin in twins if marked & {*twin.nodes}]
+        cards = _cards(picture, marked)
         return {"name": function.name, "svg": picture.svg, "marked": cards, "lines": shown}
+
+    def _still(self) -> str:
+        """With no slider to move, it shows what all the passes do together."""
+        first, last = self.programs[0], self.programs[-1]
+        name = self._chosen if self._chosen in last else last.entry
+        old, new = _source(first, name), last[name]
+        if len(self.programs) == 1:
+            return self._picture(last, name)._repr_html_()
+        gone, fresh = changed_nodes(old, new)
+        after = self._picture(last, name)
+        heading = f"After {shortened(', '.join(self._names[1:]), 80)}"
+        panes = [Pane(heading, after, new=_cards(after, fresh))]
+        if old:
+            before = self._picture(first, old.name)
+            panes.insert(0, Pane("Before", before, removed=_cards(before, gone)))
+        return side_by_side(panes)
 
     def _follow_slider(self) -> None:
         self.canvas.frame = self._frame(self.slider.value, self._chosen)
@@ -114,6 +128,17 @@ class Pipeline(View):
                 break
             album.add(self._frame(index, name), {"id": 0})
         return album
+
+
+def _source(before: Program, name: str) -> Function | None:
+    """A new function is set beside the one that it is named after, and was made from."""
+    stems = [known for known in before if name == known or name.startswith(f"{known}_")]
+    return before[max(stems, key=len)] if stems else None
+
+
+def _cards(picture: Picture, nodes: set[int]) -> list[str]:
+    twins = enumerate(picture.scene.twins)
+    return [card_key("forward", at) for at, twin in twins if nodes & {*twin.nodes}]
 
 
 def _checked(passes: Any) -> list[Pass]:

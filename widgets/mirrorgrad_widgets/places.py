@@ -64,6 +64,16 @@ class Spot(NamedTuple):
     def subject(self) -> Subject:
         return self.picture.equations.subject
 
+    @property
+    def heading(self) -> str:
+        """The way here, in words."""
+        way, inside = " › ".join(label for label, _ in self.crumbs), self.inside
+        if inside and not inside.has_run:
+            return f"{way}, which did not run"
+        if inside and inside.kind == "loop" and self.subject.values is not None:
+            return f"{way}, iteration {inside.turn:,} of 0…{inside.turns - 1:,}"
+        return way
+
     def nodes(self, twin: Twin) -> list[Node]:
         return [self.subject.forward.nodes[node] for node in twin.nodes]
 

@@ -15,7 +15,6 @@ import traitlets
 from IPython.display import display
 
 from mirrorgrad.errors import MirrorgradError
-from mirrorgrad_render import Picture
 from mirrorgrad_render.picture import write_file
 from mirrorgrad_widgets.assets import script, style_sheet
 from mirrorgrad_widgets.page import Album, Data, write_page
@@ -25,10 +24,10 @@ def new_still_class() -> str:
     return f"mg-still-{uuid.uuid4().hex}"
 
 
-def display_over_still(widget: Data, picture: Picture, still_class: str) -> None:
+def display_over_still(widget: Data, images: str, caption: str, still_class: str) -> None:
     """A reopened notebook has no widget state, so the picture goes in an output of its own."""
-    still = f'<div class="{still_class}">{picture._repr_html_()}</div>'
-    display({"text/html": still, "text/plain": repr(picture)}, raw=True)
+    still = f'<div class="{still_class}">{images}</div>'
+    display({"text/html": still, "text/plain": caption}, raw=True)
     display(widget, raw=True)
 
 
@@ -58,9 +57,6 @@ class Canvas(anywidget.AnyWidget):
 
 class View(ipywidgets.VBox):
     """A canvas under a slider."""
-
-    #: The static picture.
-    picture: Picture
 
     def __init__(self, title: str, label: str, interval: int) -> None:
         self._title = title
@@ -149,8 +145,12 @@ class View(ipywidgets.VBox):
         page = write_page(title or self._title, self.canvas.content, album)
         return write_file(path, page.encode())
 
+    def _still(self) -> str:
+        """The images that stand in for the view where there is no kernel."""
+        raise NotImplementedError
+
     def _ipython_display_(self) -> None:
-        display_over_still(self._repr_mimebundle_(), self.picture, self.canvas.still)
+        display_over_still(self._repr_mimebundle_(), self._still(), repr(self), self.canvas.still)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.slider.max + 1:,} steps>"

@@ -50,6 +50,11 @@ export function overIterations(name, caption, last, onPick, ...parts) {
   };
 }
 
+function keyOfCurve({ name, dashes }, at) {
+  const sample = svg("line", { x2: 26, y1: 4, y2: 4, "stroke-dasharray": dashes });
+  return html("span", { class: `mg-key mg-series-${at}` }, svg("svg", { width: 26, height: 8 }, sample), name);
+}
+
 export function createChart({ title, log, fault, series, current }, last, onPick) {
   const values = series.flatMap(({ points }) => points.map(([, value]) => value));
   const heights = log ? values.filter(Boolean).map(Math.log10) : values;
@@ -66,8 +71,9 @@ export function createChart({ title, log, fault, series, current }, last, onPick
 
   const plot = drawing(
     ...levels.map(([tick]) => svg("line", { class: "mg-grid", x2: 100, y1: y(tick), y2: y(tick) })),
-    ...series.map(({ points }, at) =>
+    ...series.map(({ points, dashes }, at) =>
       svg("polyline", {
+        "stroke-dasharray": dashes,
         class: `mg-curve mg-series-${at}${series.length > 1 && at === current ? " mg-on" : ""}`,
         points: points.map(([index, value]) => `${x(index)},${y(scaled(value))}`).join(" "),
       }),
@@ -77,7 +83,7 @@ export function createChart({ title, log, fault, series, current }, last, onPick
   const named = series.length > 1 ? series : [];
   const caption = [
     html("b", {}, log ? `${title}, log scale` : title),
-    ...named.map(({ name }, at) => html("span", { class: `mg-key mg-series-${at}` }, name)),
+    ...named.map(keyOfCurve),
     fault !== null && html("span", { class: "mg-warning" }, `NaN or inf at iteration ${fault}`),
   ];
   const labels = levels.map(([tick, value]) => sideLabel(tickText(value), y(tick)));

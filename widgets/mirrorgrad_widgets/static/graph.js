@@ -63,7 +63,8 @@ export function createGraph(onPick, onOpen) {
 
   // `isReached` says of a card whether its numbers have been computed yet.
   function paint(frame, isReached, isWeighted) {
-    const textOf = ({ key, number }) => (isReached(key) ? frame.texts[number] : "?");
+    const isShape = (node) => node.classList.contains("mg-shape");
+    const textOf = ({ node, key, number }) => (isReached(key) || isShape(node) ? frame.texts[number] : "?");
     // Laying text out is the slow part, so in a big picture the cards out of sight wait a moment.
     const [top, bottom] = slots.length > MANY_SLOTS ? viewport.rowsInSight() : [-Infinity, Infinity];
     const isInSight = ({ y }) => y > top - CARD_HEIGHT && y < bottom;
