@@ -298,23 +298,19 @@ class Trainer:
         ['accuracy', 'loss']
         """
         batch = Batch(as_arrays(x), as_arrays(y))
-        contents, arrays = self._converted(batch)
-        training = self._programs.training(contents)
-        flat = training.loss_arguments(arrays, self._engine.state)
+        training, arrays, state = self._next_step(batch)
+        flat = training.loss_arguments(arrays, state)
         result = self._call(training.evaluation or training.program, "backbone_loss", flat)
         measures, targets = named_metrics(metrics), batch.as_given()[1]
         predictions = self.predict(x) if measures else None
         found = {name: float(measure(predictions, targets)) for name, measure in measures.items()}
         return {"loss": float(flatten(result)[0][0]), **found}
 
-    @_linked
     def loss_call(self, x: Any, y: Any = None) -> tuple[Program, list[np.ndarray]]:
         """The program that a step on this batch would use, and the flat arguments of its
         `backbone_loss_adjoint`. No step is taken."""
-        contents, arrays = self._converted(Batch(as_arrays(x), as_arrays(y)))
-        training = self._programs.training(contents)
-        flat = training.loss_arguments(arrays, self._engine.state)
-        return training.mapped_program, [np.array(array) for array in flat]
+        training, arrays, state = self._next_step(Batch(as_arrays(x), as_arrays(y)))
+        return training.mapped_program, list(map(np.array, training.loss_arguments(arrays, state)))
 
     def __repr__(self) -> str:
         model = "a program" if self.model is None else type(self.model).__name__
@@ -385,9 +381,17 @@ class Trainer:
         return training.step_program(self._engine.history.is_recording)
 
     @_linked
+    def _next_step(self, batch: Batch) -> tuple[Training, list[np.ndarray], dict[str, np.ndarray]]:
+        """What a step on this batch would run, the converted batch, and the present state."""
+        contents, arrays = self._converted(batch)
+        return self._programs.training(contents), arrays, self._engine.state
+
     def _step_with_arguments(self, *data: Any) -> tuple[Program, list[np.ndarray], Choices]:
         """The next step as a program to run apart: on `x, y`, or else on the latest batch."""
         x, y = (*(data or self._run[-1].batch), None)[:2]
-        contents, arrays = self._converted(Batch(as_arrays(x), as_arrays(y)))
-        program = self._step_program(self._programs.training(contents))
-        return program, [*arrays, *self._engine.state.values()], self._engine.history.choices
+        training, arrays, state = self._next_step(Batch(as_arrays(x), as_arrays(y)))
+        return (
+            self._step_program(training),
+            [*arrays, *state.values()],
+            self._engine.history.choices,
+        )

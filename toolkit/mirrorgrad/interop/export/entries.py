@@ -105,8 +105,7 @@ class TrainerEntries:
     def __init__(self, trainer: Trainer, x: Any, y: Any) -> None:
         batch = Batch(as_arrays(x), as_arrays(y))
         _require_examples(batch, "one batch x, y")
-        contents, self._arrays = trainer._converted(batch)
-        self._training, state = trainer._programs.training(contents), trainer._engine.state
+        self._training, self._arrays, state = trainer._next_step(batch)
         self._state = {name: array.copy() for name, array in state.items()}
 
     def step(self) -> Entry:

@@ -7,6 +7,7 @@ from typing import Any
 
 from mirrorgrad.errors import ArgumentError, StructureError, optional_module
 from mirrorgrad.interop.export.entries import TrainerEntries, model_inference
+from mirrorgrad.nn.foreign import native
 from mirrorgrad.nn.module import Module
 from mirrorgrad.train.container import PathLike, replacing
 from mirrorgrad.train.trainer import Trainer
@@ -39,8 +40,8 @@ def to_onnx(model_or_trainer: Module | Trainer, path: PathLike, *example_inputs:
             )
         x, y = (*example_inputs, None, None)[:2]
         content = serialized(TrainerEntries(model_or_trainer, x, y).step(), trains=True)
-    elif isinstance(model_or_trainer, Module):
-        content = serialized(model_inference(model_or_trainer, example_inputs), trains=False)
+    elif isinstance(model := native(model_or_trainer), Module):
+        content = serialized(model_inference(model, example_inputs), trains=False)
     else:
         raise StructureError(
             f"to_onnx takes an nn.Module or a Trainer, not a {type(model_or_trainer).__name__}",
