@@ -116,15 +116,14 @@ def errors(title: str, found: Arrays, expected: Arrays) -> np.ndarray:
 
 
 def draws_in_time(module: Any, x: Any, path: Path | None) -> bool:
-    started, cpu = time.perf_counter(), time.thread_time()
+    started = time.perf_counter()
     picture = mg.draw(module, x)
-    seconds, cpu = time.perf_counter() - started, time.thread_time() - cpu
-    print(f"  converted and drawn in {seconds:.1f} s, with {cpu:.1f} s of this thread's CPU time")
+    seconds = time.perf_counter() - started
+    print(f"  converted and drawn in {seconds:.1f} s")
     if path:
         path.parent.mkdir(parents=True, exist_ok=True)
         picture.save(path)
-    # On a busy machine the clock says little, so either time may meet the limit.
-    return "<svg" in picture.svg and min(seconds, cpu) < SECONDS_TO_DRAW
+    return "<svg" in picture.svg and seconds < SECONDS_TO_DRAW
 
 
 def check(name: str, module: Any, x: Any, pictures: Path | None) -> bool:
