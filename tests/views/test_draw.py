@@ -64,6 +64,37 @@ def test_a_formula_on_arrays_can_be_copied_into_numpy():
     np.testing.assert_allclose(eval(written, known), equations.subject.values[term.value])
 
 
+def test_filled_arrays_and_choices_are_spelled_plainly():
+    assert "d_c = zeros(4).at[:2].set(" in text(mg.draw(lambda c: c[:2], np.ones(4)))
+    shown = lines(mg.draw(lambda z, w: 3 * np.maximum(z, w), 2, -1))
+    assert {"d_z = (0 if z < w", "   else d_t1 / 2 if z == w else d_t1) = 3"} <= {*shown}
+    assert "where(z < w, 0," in text(mg.draw(lambda z, w: np.maximum(z, w), np.ones(2), np.ones(2)))
+
+
+def test_a_symbolic_size_shows_as_its_number():
+    program = mg.trace(lambda x, k: np.sum(x * k), *(mg.TensorType(("n",), t) for t in "dl"))
+    assert "input · n" in lines(mg.draw(program))
+    assert {"[1, 2, 3]", "d_x = [4, 5, 6]"} <= {
+        *lines(mg.draw(program, np.array([1.0, 2, 3]), np.array([4, 5, 6])))
+    }
+    view = mg.explain(program, np.ones(7), np.arange(7))
+    assert "7 int · 0 … 6" in lines(view.picture)
+    view = mg.explain(lambda *xs: xs[0] * xs[3], *[np.ones(7)] * 3, np.arange(7))
+    assert view.steps[0]["rows"][-1]["result"] == "array of 7 int, 0 … 6"
+
+
+def test_a_step_has_numbers_in_each_function_of_its_program(trainer):
+    step = trainer.run[3]
+    updated = trainer.run[4].params["2.bias"].item()
+    assert f"2.bias_new = 2.bias - t4 result [{updated:.3g}]" in text(
+        mg.draw(step, entry="optimizer")
+    )
+    assert f"{step.loss:.4g}" in lines(mg.draw(step, entry="backbone_loss"))
+    outputs = step.value("linear2")
+    assert f"{outputs.min():.3g} … {outputs.max():.3g}" in text(mg.draw(step, entry="backbone"))
+    assert "Shapes only" in text(mg.draw(trainer, *step.batch, entry="optimizer"))
+
+
 def test_a_seed_merged_with_a_rules_own_one_is_not_misnamed():
     program = passes.cse(passes.gradient(mg.trace(lambda x: np.tanh(x), 0.5)))
     assert not re.search(r"\(d_\w+ - ", text(mg.draw(program)))

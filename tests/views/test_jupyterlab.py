@@ -33,7 +33,7 @@ def test_sliders_change_the_numbers_on_their_own_graph(lab, page, trainer):
     expect(page.locator(".mg-view")).to_have_count(3, timeout=SLOW)
     first, second, run = page.locator(".mg-view").all()
     sliders = page.locator(".widget-slider")
-    expect(page.locator("[class^=mg-still] img")).to_have_count(3)
+    expect(page.locator("[class^=mg-still] img")).to_have_count(4)
     expect(page.locator("[class^=mg-still] img:visible")).to_have_count(0)
 
     expect(first).to_contain_text("d_x1 = ?")
@@ -127,6 +127,7 @@ def test_the_controls_that_ask_the_kernel(lab, page):
     expect(summary).to_contain_text("Iteration 0:")
     run.get_by_role("button", name="Fork from this iteration").click()
     expect(run.locator(".mg-curve")).to_have_count(2)
+    expect(run.locator(".mg-curve").last).to_have_css("stroke-dasharray", "7px, 3px")
     type_in(run, "Learning rate", "0")
     toggle.click()
     expect(summary).to_contain_text(re.compile("Iteration [3-9]"))

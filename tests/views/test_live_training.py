@@ -5,7 +5,7 @@ import pytest
 
 import mirrorgrad as mg
 from mirrorgrad import nn, optim
-from views.examples import lines, number, shown_number, train
+from views.examples import lines, number, shown_lines, shown_number, train
 
 X = np.random.default_rng(0).normal(size=(12, 2))
 
@@ -39,6 +39,38 @@ def test_a_fork_repeats_the_run_unless_its_rate_differs():
     view.switch(0)
     expected = np.linalg.norm(trainer.run[11].grads["0.weight"])
     assert shown_number(view, "‖d_0.weight‖") == pytest.approx(expected, 1e-3)
+
+
+def test_a_rate_typed_straight_after_a_fork_holds_for_its_first_step():
+    view = mg.explore(train())
+    press = view._commands()
+    press["fork"]()
+    for typed in ("5", "0.01"):
+        press["rate"](lr=typed)
+    view.train(5)
+    press["rate"](lr="0.01")
+    view.train(6)
+    np.testing.assert_array_equal(view.run.losses, train(lr=0.01).run.losses)
+    assert len(view.trainers) == 2 and view.trainers[0].optimizer.lr == 0.1
+
+
+def test_one_layout_serves_batches_of_every_size():
+    trainer = trainer_of(nn.Linear(2, 1))
+    for count in (2, 12, 7):
+        trainer.update(X[:count], np.ones((count, 1)))
+    view = mg.explore(trainer)
+    layout = view.canvas.picture["id"]
+    assert "[[1], [1]]" in shown_lines(view)
+    view.slider.value = 1
+    assert "all 1" in shown_lines(view) and view.canvas.picture["id"] == layout
+    view = mg.explore(train())
+    view.slider.value = 2
+    assert any(line.startswith("6×8 · ") for line in shown_lines(view))
+
+
+def test_a_constant_target_gets_no_plot_of_the_output():
+    view = mg.explore(trainer_of(nn.Linear(2, 1, bias=False)), X, np.zeros((12, 1)))
+    assert [plot["kind"] for plot in view.canvas.content["plots"]] == ["surface"]
 
 
 def test_steps_from_other_cells_are_taken_in():

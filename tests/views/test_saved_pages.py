@@ -247,3 +247,18 @@ def test_going_back_through_a_loop_and_across_a_branch(page, tmp_path):
     page.locator(".mg-door").click()
     press(page, "Other branch")
     expect(page.locator(".mg-not-run")).to_contain_text("exp(")
+
+
+def test_a_view_drawn_out_of_sight_opens_on_what_a_pass_changed(page, tmp_path):
+    def f(x):
+        for _ in range(30):
+            x = np.tanh(x)
+        return np.sin(x) * np.sin(x)
+
+    path = mg.show_passes(mg.trace(f, 1.0), [mg.passes.cse]).save_html(tmp_path / "page.html")
+    path.write_text(path.read_text("utf-8").replace("<body", "<body style='display:none'"), "utf-8")
+    page.goto(path.as_uri())
+    page.locator(".mg-changed").wait_for(state="attached")
+    page.evaluate("document.body.style.display = ''")
+    expect(page.locator(".mg-before .mg-changed")).to_be_in_viewport()
+    expect(page.locator(".mg-before .mg-here").first).to_be_in_viewport()

@@ -74,6 +74,8 @@ class Explorer(Debugger):
         super().__init__("A training run, step by step", "Iteration", interval=100)
         self._plots = Plots(self.run, None)
         self._histories = functools.cache(Histories)
+        #: The run that the button has just forked, and its length then.
+        self._fresh_fork: tuple[Run, int] | None = None
         self._diagnosed: tuple[Run, int] | None = None
         self._redraw(self._iteration.step.index)
 
@@ -192,9 +194,9 @@ class Explorer(Debugger):
 
     def _commands(self) -> dict[str, Callable[..., Any]]:
         return super()._commands() | {
-            "refresh": self.refresh, "step": self.step_through, "fork": self.fork,
+            "refresh": self.refresh, "step": self.step_through, "fork": self._fork_here,
             "train": functools.partial(self.train, seconds=_SECONDS_PER_REDRAW),
-            "rate": self.set_learning_rate, "switch": self.switch,
+            "rate": self._type_rate, "switch": self.switch,
         }  # fmt: skip
 
     # Training
@@ -225,6 +227,18 @@ class Explorer(Debugger):
         self._live.fork(self.slider.value, lr)
         self.switch(len(self._live.trainers) - 1)
         return self._live.trainer
+
+    def _fork_here(self) -> None:
+        self.fork()
+        self._fresh_fork = self.run, len(self.run)
+
+    def _type_rate(self, lr: float | str) -> None:
+        """A fork steps before its rate can be typed, and one step at the old rate may ruin it."""
+        self.set_learning_rate(lr)
+        if self._fresh_fork == (self.run, len(self.run)):
+            self._live.retake()
+            self.switch(self._live.current)
+            self._fresh_fork = self.run, len(self.run)
 
     def switch(self, branch: int) -> None:
         """Show another of `trainers`."""

@@ -81,6 +81,8 @@ def _source(origin: Origin) -> dict[str, Any] | None:
     at = origin.line - first
     if at >= len(lines) or lines[at].strip() != origin.source:  # the file has changed since
         first, lines = origin.line, [origin.source]
+    while not lines[0].strip():
+        first, lines = first + 1, lines[1:]
     text = textwrap.dedent("".join(lines).expandtabs(4)).rstrip()
     shown = list(map(plain_text, text.split("\n")))
     return {"place": place_of(origin), "first": first, "line": origin.line, "lines": shown}

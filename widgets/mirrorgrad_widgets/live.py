@@ -95,6 +95,16 @@ class Branches:
             self.current = parent
         self.names.append(f"fork {len(self.names)} at {index:,}")
 
+    def retake(self) -> None:
+        """Make the fork on show anew, so that its one step is at its present learning rate."""
+        old = self.trainer
+        self.trainers[self.current] = old.run.fork(len(old.run) - 1, old.optimizer)
+        try:
+            self.train(1)
+        except BaseException:
+            self.trainers[self.current] = old
+            raise
+
     def controls(self) -> Data:
         rate = getattr(self.trainer.optimizer, "lr", None)
         return {

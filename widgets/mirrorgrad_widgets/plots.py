@@ -88,9 +88,12 @@ class Plots:
             plot |= {"kind": "curve", "title": "Fitted curve", "up": _span(y, 0.2)}
             points = np.column_stack([inputs, y])
         elif inputs.shape[1] == 2 and outputs == y.shape[1] == 1:
+            is_binary = bool(ops & {"bce", "bce_with_logits"})
+            if not (is_binary or np.ptp(y)):  # there is no shape to learn
+                return
             self._targets = _span(y, 0) if np.ptp(y) else _span(y, 1)
             middle = show_scalar(np.mean(self._targets), 3)
-            title = "Decision boundary" if ops & {"bce", "bce_with_logits"} else "Output"
+            title = "Decision boundary" if is_binary else "Output"
             plot |= {"kind": "output", "title": f"{title}: pale at {middle}"}
             points = np.column_stack([inputs, self._level(y)])
         elif (

@@ -29,7 +29,8 @@ export function createDebugger(model, { ask, goTo }) {
   const timeline = isRun && createTimeline(goTo, showFinding);
   const findings = createFindings(showFinding, model.isLive && (() => ask("diagnose")));
   const training = model.isLive && model.get("content").training ? createTraining(model, ask) : null;
-  const toolbar = createToolbar({ go, onFind: find, onOverlay: setOverlay, zoomButtons: graph.viewport.buttons });
+  const buttons = [findings.offer, ...graph.viewport.buttons];
+  const toolbar = createToolbar({ go, onFind: find, onOverlay: setOverlay, buttons });
 
   const summary = html("div", { class: "mg-summary" });
   const stepping = button("Op by op", "Op by op", () => ask("step", { on: !frame().steps }));

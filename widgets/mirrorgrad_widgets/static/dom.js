@@ -70,3 +70,14 @@ export function hideStill(host, stillClass) {
 export function keepKeys(root) {
   root.addEventListener("focusin", ({ target }) => target.setAttribute("data-lm-suppress-shortcuts", "true"));
 }
+
+// A view is drawn before it is in the page, and until then nothing in it can be scrolled.
+export function whenLaidOut(element, action) {
+  if (element.clientHeight) return action();
+  const observer = new ResizeObserver(() => {
+    if (!element.clientHeight) return;
+    observer.disconnect();
+    action();
+  });
+  observer.observe(element);
+}

@@ -3,6 +3,8 @@ import { button, html, onChange, refill } from "./dom.js";
 
 export function createFindings(onPick, onDiagnose) {
   const element = html("div", { class: "mg-findings" });
+  // It goes in the bar over the graph: a row of its own would take height from the picture.
+  const offer = button("Diagnose", "Diagnose", () => onDiagnose());
 
   function row({ title, severity, line, message, fix }, at, isChosen) {
     const heading = button(title, title, () => onPick(at));
@@ -17,13 +19,13 @@ export function createFindings(onPick, onDiagnose) {
     );
   }
 
-  const show = onChange(({ items, status, is_due: isDue }, chosen) =>
+  const show = onChange(({ items, status, is_due: isDue }, chosen) => {
+    offer.hidden = !(isDue && onDiagnose);
     refill(
       element,
       ...items.map((item, at) => row(item, at, at === chosen)),
       status && html("span", { class: "mg-where" }, status),
-      isDue && onDiagnose && button("Diagnose", "Diagnose", onDiagnose),
-    ),
-  );
-  return { element, show };
+    );
+  });
+  return { element, offer, show };
 }

@@ -1,5 +1,5 @@
 // The body of show_passes: one function before and after a pass, as graph and as text.
-import { button, html, refill } from "./dom.js";
+import { button, html, refill, whenLaidOut } from "./dom.js";
 import { createViewport } from "./viewport.js";
 
 function createPane(side, heading) {
@@ -26,7 +26,8 @@ function createPane(side, heading) {
       html("div", { class: isChanged ? "mg-line mg-here" : "mg-line" }, html("span", {}, isChanged && sign), line),
     );
     text.replaceChildren(...rows);
-    text.scrollTop = 18 * (pane.lines.findIndex(([, isChanged]) => isChanged) - 2);
+    const first = pane.lines.findIndex(([, isChanged]) => isChanged);
+    whenLaidOut(text, () => text.scrollTo(0, 18 * (first - 2)));
   }
   return { element: html("div", { class: `mg-pane mg-${side}` }, graph, text), show };
 }

@@ -34,7 +34,7 @@ function turnControls(frame, go) {
   ];
 }
 
-export function createToolbar({ go, onFind, onOverlay, zoomButtons }) {
+export function createToolbar({ go, onFind, onOverlay, buttons }) {
   const trail = html("nav", { "aria-label": "The way here" });
   const key = html("span", { class: "mg-overlay-key" });
   const search = html("input", { type: "search", placeholder: "Find by name", "aria-label": "Find by name" });
@@ -49,7 +49,7 @@ export function createToolbar({ go, onFind, onOverlay, zoomButtons }) {
     key,
     menu("Overlay", OVERLAYS, "", onOverlay),
     search,
-    ...zoomButtons,
+    ...buttons,
     button("?", "Keys", () => help.toggleAttribute("hidden")),
   );
 

@@ -1,5 +1,5 @@
 // A window on an SVG picture: zoom, fit, pan by dragging, and scrolling to a card.
-import { button, html } from "./dom.js";
+import { button, html, whenLaidOut } from "./dom.js";
 
 const SMALLEST_FIT = 0.72;
 const LARGEST_FIT = 1.15;
@@ -48,8 +48,9 @@ export function createViewport() {
   }
 
   // Scrolls the picture alone: scrollIntoView would move the notebook too.
-  function scrollTo(node) {
-    if (!node) return;
+  const scrollTo = (node) => node && whenLaidOut(element, () => node.isConnected && bringIntoSight(node));
+
+  function bringIntoSight(node) {
     const [card, port] = [node.getBoundingClientRect(), element.getBoundingClientRect()];
     const shift = (start, end, low, high, margin) =>
       start < low + margin || end > high - margin ? (start + end - low - high) / 2 : 0;
