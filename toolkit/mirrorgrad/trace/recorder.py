@@ -71,7 +71,8 @@ class Trace:
         self.evaluate: Evaluate | None = parent.evaluate if parent else evaluate
         self.examples = Examples(self.builder, library, self.evaluate)
         self.refusal: Exception | None = None
-        self._arrays: dict[int, Value] = {}
+        #: Each array is kept, or a later one could take its id, and traces would differ by chance.
+        self._arrays: dict[int, tuple[Any, Value]] = {}
         self._namer: Namer = parent._namer if parent else Namer(_offer_name)
         # The rest is used at the root alone.
         self.writes = 0
@@ -188,11 +189,13 @@ class Trace:
         array, origin = as_array(value), self.here()
         if not array.ndim:
             return self.builder.const(array, origin)
-        if (known := self._arrays.get(id(value))) is not None:  # as the same matrix in a loop
+        if id(value) in self._arrays:  # as the same matrix in a loop
+            _, known = self._arrays[id(value)]
             kept = self.builder.nodes[known.node].attrs["value"]
             if attr_key(kept) == attr_key(array):
                 return known
-        made = self._arrays[id(value)] = self.builder.const(array, origin)
+        made = self.builder.const(array, origin)
+        self._arrays[id(value)] = value, made
         self.builder.name(made, self._namer.name_of(value))
         return made
 
