@@ -82,6 +82,11 @@ def test_an_onnx_step_refuses_a_batch_that_would_spoil_the_running_variance(tmp_
     assert step.update(x[:2], x[:2]) == pytest.approx(trainer.update(x[:2], x[:2]))
 
 
+def test_a_none_among_the_examples_is_not_skipped(tmp_path):
+    with pytest.raises(mg.MirrorgradError, match="None cannot be an input"):
+        mg.to_onnx(nn.Linear(2, 2), tmp_path / "model.onnx", None, np.ones((1, 2)))
+
+
 def test_sums_and_products_of_large_integers_are_exact_in_onnx(tmp_path):
     def f(x, _):
         return x.sum(1), x.prod(1), x.prod(keepdims=True), x @ x.T

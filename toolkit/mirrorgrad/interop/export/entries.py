@@ -89,6 +89,11 @@ def _require_examples(batch: Batch, how: str) -> None:
 def model_inference(model: Module, examples: Sequence[Any]) -> Entry:
     batch = Batch(tuple(array for example in examples for array in as_arrays(example)), ())
     _require_examples(batch, "one after the path, as in mg.to_onnx(model, path, x)")
+    if any(example is None for example in examples):  # the later ones would move up
+        raise ArgumentError(
+            "None cannot be an input of an exported model",
+            "leave it out, or wrap the model in one whose forward passes the None itself",
+        )
     contents = contents_for(model, batch)
     backbone = for_any_batch_size(lambda types: trace_model(model, types, training=False), contents)
     state = {
