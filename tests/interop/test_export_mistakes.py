@@ -61,6 +61,14 @@ def test_bad_examples(export, data, words, tmp_path):
 
 
 @exporters
+def test_examples_of_two_lengths_for_a_trainer_that_takes_any(export, tmp_path):
+    trainer = trainer_of(Scaled())
+    trainer.update(X, Y)
+    with pytest.raises(ValueError, match="x has length 2, but y has length 1"):
+        export(trainer, tmp_path / "out", X, Y[:1])
+
+
+@exporters
 def test_what_is_not_a_model(export, tmp_path):
     with pytest.raises(TypeError, match="Trainer, not a function"):
         export(lambda x: x, tmp_path / "out", X, Y)

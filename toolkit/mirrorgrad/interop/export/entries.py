@@ -19,7 +19,7 @@ from mirrorgrad.nn.randomness import RANDOM_KEY
 from mirrorgrad.passes.emit import pass_trace
 from mirrorgrad.runtime.arguments import bind_arguments
 from mirrorgrad.trace.subroutine import record, replay
-from mirrorgrad.train.data import Batch, as_arrays
+from mirrorgrad.train.data import Batch, as_arrays, sample_count
 from mirrorgrad.train.programs import contents_for, for_any_batch_size
 from mirrorgrad.train.trainer import Trainer
 
@@ -111,6 +111,9 @@ class TrainerEntries:
         batch = Batch(as_arrays(x), as_arrays(y))
         _require_examples(batch, "one batch x, y")
         self._training, self._arrays, state = trainer._next_step(batch)
+        rows = {type_.shape[:1] for type_ in self._training.batch_types}
+        if len(rows) == 1 and rows != {()}:
+            sample_count(batch)
         self._state = {name: array.copy() for name, array in state.items()}
 
     def step(self) -> Entry:
