@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -115,6 +116,15 @@ def _legend(
     if "range" in forms:
         norm = ", and its gradient's norm ‖ ‖" if "norm" in forms else ""
         notes.append(f"An array shows its shape, its least … greatest element{norm}.")
+    cards = [card for twin in twins for card in (twin.forward, twin.adjoint) if card]
+    code = " ".join(
+        s.text for card in cards for line in card.lines for s in line if s.style == "code"
+    )
+    words = {*re.findall(r"\w+", code)} - {*equations.names.values()}
+    if sizes := [name for name in equations.subject.sizes if name in words]:
+        notes.append(
+            f"In the formulas, {' or '.join(sizes)} is a size that may vary, as a batch's does."
+        )
     if any(link.is_token for link in links):
         notes.append("Dashed arrows carry no value: they put the effects on references in order.")
     return notes

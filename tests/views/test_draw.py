@@ -78,7 +78,8 @@ def test_a_symbolic_size_shows_as_its_number():
         *lines(mg.draw(program, np.array([1.0, 2, 3]), np.array([4, 5, 6])))
     }
     view = mg.explain(program, np.ones(7), np.arange(7))
-    assert "7 int · 0 … 6" in lines(view.picture)
+    assert "7 int · 0 … 6" in lines(view.picture) and "is a size" not in text(view.picture)
+    assert "n is a size" in text(mg.draw(mg.trace(np.mean, mg.TensorType(("n",))), np.ones(7)))
     view = mg.explain(lambda *xs: xs[0] * xs[3], *[np.ones(7)] * 3, np.arange(7))
     assert view.steps[0]["rows"][-1]["result"] == "array of 7 int, 0 … 6"
 

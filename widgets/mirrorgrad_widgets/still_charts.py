@@ -172,7 +172,7 @@ def _layers(plot: Data, area: _Area) -> Iterator[str]:
         else:
             yield area.dot(x, y, _ramp(_SIGNED, target[0]) if target else style.INK["forward"])
     if curve := plot.get("curve"):
-        points = zip(np.linspace(*plot["across"], len(curve)).tolist(), curve)
+        points = zip(np.linspace(area.across[0], area.across[1], len(curve)).tolist(), curve)
         known = [(x, y) for x, y in points if y is not None]
         yield area.line(known, style.INK["adjoint"], 'stroke-width="2.5"')
     if "path" in plot:
