@@ -22,6 +22,8 @@ class Origin(NamedTuple):
     source: str = ""
     scope: tuple[str, ...] = ()
     recomputed: bool = False
+    #: Whether the line is written in PyTorch, so that advice about it should be too.
+    is_pytorch: bool = False
 
     @property
     def place(self) -> str:

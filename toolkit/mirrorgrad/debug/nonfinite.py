@@ -94,7 +94,8 @@ def _explain_source(entry: Entry, mask: np.ndarray) -> tuple[str, str]:
     if entry.role in ("parameter", "state"):
         return message, f"initialise {entry.name} again, or load it from before it was spoilt"
     if entry.op == "const":
-        return f"{message} NumPy made it, from values that are not traced.", (
+        maker = "PyTorch" if entry.node.origin.is_pytorch else "NumPy"
+        return f"{message} {maker} made it, from values that are not traced.", (
             "check the array used on this line with np.isfinite: drop or fill bad data, and build "
             "a mask with np.where(keep, 0, -np.inf), since 0 * inf is NaN"
         )
@@ -138,6 +139,10 @@ def _explain_value(cause: Cause) -> tuple[str, str]:
         )
     if any(not x.size for x in entry.operands):
         return f"{message}.", "skip an empty batch or selection"
+    if entry.op in ("var", "std") and entry.operands[0].size == entry.value.size:
+        return f"{message}: the unbiased {entry.op} of a single number is 0/0.", (
+            f"skip a batch or an axis of size 1, or pass correction=0 to {entry.op}"
+        )
     largest = np.finfo(entry.value.dtype).max
     # Inside a sum of products, two overflows of opposite sign make a NaN.
     is_huge = not entry.is_elementwise and any(length(x) > largest**0.5 for x in entry.operands)

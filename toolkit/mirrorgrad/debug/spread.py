@@ -82,6 +82,8 @@ class _Search:
         self.next_adjoint: dict[Entry, Entry] = {}
         #: For a bad value that a rule used: the op of that rule, and the operand that it served.
         self.crossings: dict[Entry, tuple[Entry, Entry]] = {}
+        #: The bad adjoints that go on to a parameter's. That way matters more than one to the data.
+        self._to_parameter = {leaf for leaf in tape.leaves if leaf.role == "parameter"}
 
     def _adjoint_path(self, user: Entry, receiver: Entry) -> list[Entry]:
         path = [user, receiver]
@@ -120,15 +122,21 @@ class _Search:
                 upstream = np.zeros_like(upstream)
         if (upstream & here).any():
             _mark(self.adjoints, user, upstream & here)
-            self.next_adjoint.setdefault(user, receiver)
+            if self._is_better(receiver, self.next_adjoint.get(user)):
+                self.next_adjoint[user] = receiver
+                self._to_parameter |= {user} if receiver in self._to_parameter else set()
             return True
         found = [(user, bad(user.value) & here)]
         if not found[0][1].any():
             found = _bad_operands(user, here)
         for entry, where in found:
             _mark(self.values, entry, where)
-            self.crossings.setdefault(entry, (user, receiver))
+            if self._is_better(receiver, self.crossings.get(entry, (None, None))[1]):
+                self.crossings[entry] = user, receiver
         return bool(found)
+
+    def _is_better(self, receiver: Entry, known: Entry | None) -> bool:
+        return known is None or (receiver in self._to_parameter and known not in self._to_parameter)
 
     def through_values(self, outputs: Sequence[Entry]) -> Iterator[Cause]:
         for entry in reversed(self.entries):

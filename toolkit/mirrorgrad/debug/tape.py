@@ -13,6 +13,7 @@ import numpy as np
 
 from mirrorgrad.debug.operations import Operation, widened
 from mirrorgrad.debug.report import Finding, Hop, Severity, Side
+from mirrorgrad.debug.spelling import in_pytorch
 from mirrorgrad.debug.subject import Role, Subject
 from mirrorgrad.ir.graph import Node
 from mirrorgrad.ops.elementwise import Elementwise
@@ -177,6 +178,7 @@ class Tape:
         subject, context, origin = self.subject, cause.context, cause.node.origin
         if not cause.args and (cause.role or not origin.file):  # the line that first uses it
             origin = next((u.node.origin for u in cause.users if u.node.origin.file), origin)
+        fix = in_pytorch(fix) if origin.is_pytorch else fix
         hops = [*_hops(forward, "forward"), *_hops(adjoint, "adjoint")]
         return Finding(
             kind, severity, message, fix, cause.op, name or cause.name, origin.file or None,

@@ -27,10 +27,12 @@ def labels_of(function: Function) -> dict[str, Any]:
 
 def with_labels(function: Function, labels: dict[str, Any]) -> Function:
     nodes = list(function.nodes)
-    for node, (names, file, line, source, scope, recomputed) in zip(
+    for node, (names, file, line, source, scope, *flags) in zip(
         _labelled_nodes(function), labels["nodes"], strict=True
     ):
-        origin = Origin(str(file), int(line), str(source), tuple(map(str, scope)), bool(recomputed))
+        origin = Origin(
+            str(file), int(line), str(source), tuple(map(str, scope)), *map(bool, flags)
+        )
         given = tuple(name and str(name) for name, _ in zip(names, node.types, strict=True))
         nodes[node.id] = node._replace(names=given, origin=origin)
     arguments = tuple(
