@@ -208,6 +208,14 @@ def test_checks_for_nan_are_left_out():
     assert len(warned) == 2
 
 
+def test_the_checks_in_pytorchs_distributions_are_left_out():
+    def likelihood(h):
+        return torch.distributions.Normal(h, h.exp()).log_prob(h * h)
+
+    with pytest.warns(UserWarning, match=f"line {line_of(likelihood, 'Normal')} is left out"):
+        assert_matches(around(likelihood), torch.randn(3, 4))
+
+
 def test_one_error_lists_everything_that_is_missing():
     def forward(m, x):
         unused = torch.histc(x)  # noqa: F841
@@ -234,7 +242,6 @@ def test_one_error_lists_everything_that_is_missing():
 @pytest.mark.parametrize(
     ("module", "message"),
     [
-        (nn.BatchNorm1d(4, momentum=None), "momentum=None"),
         (Forward(lambda m, x: nn.utils.rnn.pack_padded_sequence(x, [2, 2, 1, 1])), "packed"),
         (nn.Sequential(nn.Linear(4, 2), nn.Linear(3, 2)), "PyTorch stops in layer 1"),
     ],
@@ -255,6 +262,11 @@ def remembering(m, x):
     return m.state
 
 
+def drawing_once(m, x):
+    m.state = torch.randn(4) if m.state is None else m.state
+    return x * m.state
+
+
 def constraining(m, x):
     m.fc.weight.data.clamp_(0, 1)
     return m.fc(x)
@@ -265,6 +277,7 @@ def constraining(m, x):
     [
         (counting, "carries self.count"),
         (remembering, "carries self.state"),
+        (drawing_once, "carries self.state"),
         (constraining, "changes a parameter"),
         (lambda m, x: x * m.table.add_(1), "changes a plain tensor"),
         (lambda m, x: x * random.random(), "Python's or NumPy's random"),

@@ -167,6 +167,33 @@ def test_dropout_is_mirrorgrads_own_and_its_setting_can_change():
     assert set(model(ones).flat) == {0, 2} and (model.eval()(ones) == 1).all()
 
 
+def test_random_integers_and_samples_have_their_distributions():
+    def forward(_, x):
+        weights, count = x + torch.tensor([1.0, 0, 3, 4]), x.size(0)
+        return (
+            torch.randint(2, 5, (count,)), torch.randint_like(x, 2), torch.randperm(count),
+            weights.multinomial(2), weights[0].multinomial(2000, True), torch.normal(weights, 2.0),
+        )  # fmt: skip
+
+    program = mg.trace(mg.from_torch(Forward(forward)), mg.TensorType(("n", 4), "float32"))
+    dice, coins, order, pairs, draws, normal = mg.run(program, np.zeros((2000, 4), "f"))
+    for numbers, shares in [
+        (dice, [0, 0, 1 / 3, 1 / 3, 1 / 3]), (coins.ravel().astype(int), [0.5, 0.5]),
+        (pairs[:, 0], [1 / 8, 0, 3 / 8, 1 / 2]), (draws, [1 / 8, 0, 3 / 8, 1 / 2]),
+    ]:  # fmt: skip
+        assert np.bincount(numbers) / len(numbers) == pytest.approx(shares, abs=0.04)
+    assert (pairs[:, 0] != pairs[:, 1]).all() and 1 not in pairs
+    assert sorted(order) == list(range(2000)) != list(order)
+    assert [*normal.mean(0), *normal.std(0)] == pytest.approx([1, 0, 3, 4, 2, 2, 2, 2], abs=0.15)
+
+
+def test_batch_norm_without_momentum_keeps_a_plain_average():
+    module = nn.BatchNorm1d(4, momentum=None)
+    model = mg.from_torch(module)
+    for _ in range(3):
+        assert_matches(module, torch.randn(3, 4, 2) + 1, model=model)
+
+
 def test_random_operators_have_their_distributions():
     def forward(_, x):
         channels = F.dropout1d(x[None] + 1, 0.25)[0]

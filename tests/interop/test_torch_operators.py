@@ -6,6 +6,7 @@ from interop.torch_checks import Forward, assert_matches, torch
 
 nn, F = torch.nn, torch.nn.functional
 INDEX = torch.tensor([[2, 0, 1], [1, 3, 0]])
+GROUPS = torch.tensor([[0, 2, 2, 0], [1, 1, 1, 3], [3, 0, 3, 3]])
 LABELS = torch.tensor([1, 3, 0])
 
 
@@ -73,7 +74,8 @@ SMOOTH = {
         x.scatter_add(1, INDEX // 2, x[:2, :3]), x.index_add(1, LABELS, x[:, :3], alpha=2),
         x.index_copy(1, LABELS, x[:, :3] * 2), x.index_fill(1, LABELS, 2.0),
         x.index_put((LABELS // 2,), x, accumulate=True), x.masked_fill(x > 0, -1e9),
-        x.masked_fill(x[0] > 0, x[0, 0]), torch.where(x > 0, x, 0), torch.where(x > 0, 1.0, 2)],
+        x.masked_fill(x[0] > 0, x[0, 0]), torch.where(x > 0, x, 0), torch.where(x > 0, 1.0, 2),
+        (x * 2).fill_diagonal_(-9.0)],
     "creation": lambda x: [
         x + torch.zeros(4), x.new_ones(2), x.new_full((2,), 3), torch.full_like(x, 2),
         torch.eye(2, 3), torch.full((2,), 1), torch.arange(4), torch.arange(1, 2, 0.3),
@@ -98,7 +100,9 @@ SMOOTH = {
         F.binary_cross_entropy(x.sigmoid(), x.flip(0).sigmoid(), reduction="sum"),
         F.binary_cross_entropy_with_logits(x, x.flip(0).sigmoid(), pos_weight=torch.arange(4.0)),
         F.kl_div(x.log_softmax(1), x.flip(0).softmax(1), reduction="batchmean"),
-        F.margin_ranking_loss(x[0], x[1], torch.ones(4)), F.triplet_margin_loss(x, x * 2, x + 1)],
+        F.margin_ranking_loss(x[0], x[1], torch.ones(4)), F.triplet_margin_loss(x, x * 2, x + 1),
+        F.gaussian_nll_loss(x, x * x, x.exp(), eps=0.9, reduction="none"),
+        F.gaussian_nll_loss(x, x * x, x[:, 0].exp(), full=True), F.gaussian_nll_loss(x, -x, 2.0)],
     "attention": lambda x: [
         F.scaled_dot_product_attention(q := x[None, None], q * 2, q + 1, is_causal=True),
         F.scaled_dot_product_attention(q, q, q, x[:, :3], scale=0.3),
@@ -109,6 +113,10 @@ SMOOTH = {
 }  # fmt: skip
 
 KINKED = {
+    "scatter_reduce": lambda x: [
+        start.scatter_reduce(dim, index, x, how, include_self=own)
+        for start, dim, index in [(x.flip(0), 1, GROUPS), (x * 0, 0, GROUPS // 2)]
+        for how in ("sum", "mean", "amax", "amin") for own in (True, False)],
     "activations": lambda x: [f(x) for f in each(
         "relu", "relu6", "leaky_relu", "elu", "celu", "selu", "hardtanh", "hardsigmoid",
         "hardswish", "hardshrink", "softshrink", "logsigmoid", of=F)],

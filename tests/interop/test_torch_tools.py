@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -83,7 +84,7 @@ def test_changes_to_the_module_between_steps_count():
         trainer.update(X, Y)
 
 
-SCALE = 1.0
+SCALE, OPTIONS = 1.0, {"sign": 1}
 
 
 def test_plain_attributes_and_globals_are_read_again(monkeypatch):
@@ -97,6 +98,32 @@ def test_plain_attributes_and_globals_are_read_again(monkeypatch):
         change()
         expected = F.cross_entropy(module(X), Y).item()
         assert trainer.fit(X, Y, progress=False).losses[-1] == pytest.approx(expected, rel=1e-4)
+
+
+def test_configurations_and_methods_are_read_again_and_only_when_they_change(monkeypatch):
+    class Net(nn.Linear):
+        def forward(self, x):
+            exports.append(x)
+            return super().forward(x) * self.config.head["scale"] * OPTIONS["sign"]
+
+    module, exports = Net(4, 2), []
+    module.config = SimpleNamespace(head={"scale": 1.0})
+    trainer = trainer_of(module)
+    for change in (
+        lambda: None,
+        lambda: module.config.head.update(scale=3.0),
+        lambda: monkeypatch.setitem(OPTIONS, "sign", -1),
+        lambda: setattr(Net, "forward", lambda self, x: exports.append(x) or x @ self.weight.T),
+    ):
+        change()
+        expected = F.cross_entropy(module(X), Y).item()
+        assert trainer.update(X, Y) == pytest.approx(expected, rel=1e-4)
+        exports.clear()
+        trainer.fit(X, Y, progress=False)
+        assert not exports
+    module.double()
+    with pytest.raises(mg.MirrorgradError, match="make a new Trainer"):
+        trainer.update(X, Y)
 
 
 def test_a_converted_model_trains_apart_and_can_be_frozen():
@@ -198,6 +225,24 @@ def test_a_planted_nan_is_blamed_on_its_line(fault, op):
         first = report.findings[0]
         assert (first.kind, first.op) == ("nonfinite", op)
         assert (first.file, first.line) == (__file__, inspect.getsourcelines(fault)[1] + 1)
+
+
+def test_a_finding_names_a_parameter_and_its_fix_is_in_pytorch(tmp_path):
+    module = Planted(lambda h: (h * 0).sqrt())
+    with pytest.warns(RuntimeWarning, match="Training stopped"):
+        trainer_of(module).fit(X, Y, progress=False).save(tmp_path / "run")
+    for report in (mg.diagnose(module, X), mg.diagnose(mg.Run.load(tmp_path / "run"))):
+        assert "to the gradient of fc.weight." in report.findings[0].message
+        fix = report.findings[0].fix.partition("as with ")[2]
+        assert mg.diagnose(Planted(lambda h, fix=fix: eval(fix, {"x": h * 0}).sqrt() + h), X).ok
+    model = mg.from_torch(nn.Linear(4, 2))
+    assert "np.maximum" in mg.diagnose(lambda x: np.sqrt(model(x) * 0), X).findings[0].fix
+
+
+def test_the_deviation_of_a_batch_of_one_gets_its_own_fix():
+    finding = mg.diagnose(Planted(lambda h: h + h.std(0)), X[:1]).findings[0]
+    assert finding.op == "std" and "correction=0" in finding.fix
+    assert mg.diagnose(Planted(lambda h: h + h.std(0, correction=0)), X[:1]).ok
 
 
 def test_a_class_from_a_notebook_cell_is_blamed_too():

@@ -53,15 +53,18 @@ def depends_on_data(origin: Origin | None) -> UnsupportedError:
     ).at(origin)
 
 
-def _is_deliberate(error: MirrorgradError) -> bool:
-    """Whether the model stopped at a `raise` or `assert` of the user's."""
+def _is_deliberate(error: MirrorgradError, branches: Branches) -> bool:
+    """Whether the model stopped at a `raise` or `assert` of the user's, or at one with which
+    PyTorch checks a tensor's contents, as its distributions do."""
     traceback = getattr(error.__context__, "__traceback__", None)
     if traceback is None:
         return False
     frame, _ = list(walk_tb(traceback))[-1]
     while traceback.tb_next:
         traceback = traceback.tb_next
-    return not is_library(frame) and "RAISE" in _instruction(frame.f_code, traceback.tb_lasti)
+    has_just_asked = branches.latest is not None and branches.latest[0] is frame.f_code
+    is_check = has_just_asked or not is_library(frame)
+    return is_check and "RAISE" in _instruction(frame.f_code, traceback.tb_lasti)
 
 
 def on_every_path(export: Callable[[Branches], Graph]) -> Graph:
@@ -73,14 +76,17 @@ def on_every_path(export: Callable[[Branches], Graph]) -> Graph:
             graph = export(branches)
             break
         except MirrorgradError as error:
-            if branches.latest is None or branches.latest in true_at or not _is_deliberate(error):
+            latest = branches.latest
+            if latest is None or latest in true_at or not _is_deliberate(error, branches):
                 raise
-            true_at |= {branches.latest}
-    for place, origin in branches.asked.items():
-        if place in true_at or _raises(
-            export, Branches(true_at | {place}), graph, origin, branches
-        ):
-            warn(f"The check at {origin.place} is left out, since it needs a tensor's contents.")
+            true_at |= {latest}
+    left_out = [
+        origin.place
+        for place, origin in branches.asked.items()
+        if place in true_at or _raises(export, Branches(true_at | {place}), graph, origin, branches)
+    ]
+    for line in dict.fromkeys(left_out):
+        warn(f"The check at {line} is left out, since it needs a tensor's contents.")
     return graph
 
 
@@ -92,7 +98,7 @@ def _raises(
     try:
         is_same = fingerprint(export(other)) == fingerprint(graph)
     except MirrorgradError as error:
-        if _is_deliberate(error) and other.asked.keys() <= first.asked.keys():
+        if _is_deliberate(error, other) and other.asked.keys() <= first.asked.keys():
             return True
         is_same = False
     if not is_same or not other.asked.keys() <= first.asked.keys():

@@ -53,6 +53,8 @@ class Call(NamedTuple):
     positions: Mapping[int, int]
     #: `(args, kwargs)`, with a TensorType for each tensor.
     arguments: tuple[Sequence[Any], Mapping[str, Any]]
+    #: What `forward` may read that is still the user's to change.
+    shared: Sequence[Any]
 
 
 class _FixedSizeError(ShapeError):
@@ -255,10 +257,11 @@ def _export(call: Call, branches: Branches) -> Graph:
                 f"torch.export fails with {type(error).__name__}: {_first_line(error)}",
                 "see whether torch.export.export(module, inputs) works by itself",
             ) from error
-    return _graph_of(program, recording.run, call.module)
+    return _graph_of(program, recording.run, call)
 
 
-def _graph_of(program: Any, run: _Run, module: Any) -> Graph:
+def _graph_of(program: Any, run: _Run, call: Call) -> Graph:
+    module, surroundings = call.module, run.watcher.surroundings
     title = function_name(module.forward if isinstance(module, PlainFunction) else module)
     specs = program.graph_signature.input_specs
     tensors = {**program.state_dict, **program.constants}
@@ -276,7 +279,9 @@ def _graph_of(program: Any, run: _Run, module: Any) -> Graph:
     repeating.refuse_carried(reader.marked(run.carried), reader.steps, inputs)
     repeating.check_outsiders(run.watcher, module)
     constants = {name: as_array(tensor.detach()).copy() for name, tensor in held.items()}
-    return Graph(inputs, constants, outermost, outputs, run.tree, assigned, run.watcher.globals)
+    surroundings.settle(call.shared, (tensor for tensor, _ in run.watcher.outsiders))
+    is_current = surroundings.are_unchanged
+    return Graph(inputs, constants, outermost, outputs, run.tree, assigned, is_current)
 
 
 def _refuse_missing(steps: Sequence[Step], watcher: Watcher, title: str) -> None:

@@ -134,7 +134,7 @@ class TorchModel(Module):
             current_trace().root.assumptions.append(_is_unchanged(watch(part)))
         exports = self._original.exports
         graph = exports.pop(key, None)
-        if graph is None or not graph.is_current:
+        if graph is None or not graph.is_current():
             originals = {
                 id(tensor): positions[id(vars(part)[name])]
                 for part in parts.values()
@@ -142,9 +142,9 @@ class TorchModel(Module):
                 for name, tensor in part._original.attributes[kind].items()
                 if tensor is not None and id(vars(part).get(name)) in positions
             }
-            graph = export(
-                Call(self._original.module, self._lent, types, trained, originals, arguments)
-            )
+            module = self._original.module
+            shared = [each for part in parts.values() for each in part._original.shared()]
+            graph = export(Call(module, self._lent, types, trained, originals, arguments, shared))
         exports[key] = graph
         if len(exports) > _EXPORTS_KEPT:
             del exports[next(iter(exports))]

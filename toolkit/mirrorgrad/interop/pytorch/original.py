@@ -14,7 +14,10 @@ from typing import Any
 
 import torch
 
+from mirrorgrad.ir.tree import flatten
+
 _CONTAINERS = (list, dict, set, OrderedDict)
+_WITH_VARIABLES = (torch.Tensor, torch.nn.Module)
 
 
 def _apart(attributes: Mapping[str, Any]) -> dict[str, Any]:
@@ -43,6 +46,17 @@ class Original:
 
     def __deepcopy__(self, memo: Any) -> Original:
         return self  # it holds nothing that a copy of the converted model could change
+
+    def shared(self) -> list[Any]:
+        """What it has no copy of: the class, and objects such as a configuration."""
+        held = [x for x in flatten(self.attributes)[0] if not is_setting(x)]
+        return [type(self.module), *(x for x in held if not isinstance(x, _WITH_VARIABLES))]
+
+    def forget_stale(self) -> bool:
+        """Drop the exports that no longer hold. True if there were any."""
+        count = len(self.exports)
+        self.exports = {key: graph for key, graph in self.exports.items() if graph.is_current()}
+        return len(self.exports) < count
 
     @contextmanager
     def lent(self, changes: Mapping[str, Any]) -> Iterator[Any]:

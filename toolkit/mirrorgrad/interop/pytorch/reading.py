@@ -161,6 +161,7 @@ def _translate(step: Step, target: Any) -> None:
     name, step.translation = operators.name_of(target), operators.translation_of(target)
     step.operator = name if name.endswith("__") else name.removesuffix("_")
     step.target = operators.written(target, step.first, step.keywords)
+    step.is_random = torch.Tag.nondeterministic_seeded in target.tags
     shown = name if "::" in name else f"aten.{name}"
     if step.translation is None:
         step.missing = shown

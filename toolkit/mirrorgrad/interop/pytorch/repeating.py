@@ -111,7 +111,7 @@ def refuse_carried(
     varying = set(inputs)
     for step in steps:
         sources = slots_in([step.first, step.keywords], sizes_too=False)
-        if any(slot.name in varying for slot in sources):
+        if step.is_random or any(slot.name in varying for slot in sources):
             varying.add(step.name)
     for name, slot, origin in carried:
         if isinstance(slot, Slot) and slot.name in varying:

@@ -83,7 +83,7 @@ class _Frame:
         trace = current_trace()
         for step in steps:
             line = step.origin if step.origin.file else self._caller
-            origin = line._replace(scope=(*current_scope(), *step.origin.scope))
+            origin = line._replace(scope=(*current_scope(), *step.origin.scope), is_pytorch=True)
             try:
                 with trace.attributing(origin):
                     self._run(step)

@@ -14,8 +14,6 @@ from mirrorgrad.origin import Origin
 
 #: The branches and autograd functions around a step, each as its number and the part of it.
 Region = tuple[tuple[int, str], ...]
-#: Each global that the user's code names, with the dict that holds it and its value then.
-Globals = dict[tuple[int, str], tuple[dict[str, Any], Any]]
 
 
 @dataclass(frozen=True)
@@ -56,6 +54,7 @@ class Step:
     translation: Translation | None = None
     #: True under `torch.no_grad()`.
     is_detached: bool = False
+    is_random: bool = False
     #: The tensor that the result is stored in, for an in-place operator or one with `out=`.
     target: Slot | None = None
     #: What the user's code calls each result, and else a name from the layer that gave it.
@@ -79,12 +78,8 @@ class Graph(NamedTuple):
     tree: Tree
     #: The buffers that `forward` assigns to, by position among the inputs.
     assigned: Mapping[int, Slot]
-    globals: Globals
-
-    @property
-    def is_current(self) -> bool:
-        """False once a global that the model reads has been given another value."""
-        return all(space.get(name) is value for (_, name), (space, value) in self.globals.items())
+    #: False once something else that the call read, such as a global, has changed.
+    is_current: Callable[[], bool]
 
 
 def slots_in(item: Any, sizes_too: bool = True) -> Iterator[Slot]:

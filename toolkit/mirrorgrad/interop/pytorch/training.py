@@ -34,8 +34,8 @@ class Link:
         self._seen = {name: as_array(t).copy() for name, t in tensors_of(self._module).items()}
 
     def _present_layout(self) -> list[Any]:
-        shapes = [(name, tensor.shape) for name, tensor in tensors_of(self._module).items()]
-        return [*shapes, *self._module.named_modules()]
+        types = [(name, t.shape, t.dtype) for name, t in tensors_of(self._module).items()]
+        return [*types, *self._module.named_modules()]
 
     def _present_switches(self) -> dict[tuple[Any, str], bool]:
         """The modes and what is frozen, each under the converted object that it is for."""
@@ -50,8 +50,8 @@ class Link:
     def _take_up_settings(self) -> None:
         if self._present_layout() != self._layout:
             raise ArgumentError(
-                f"the layers of this {type(self._module).__name__} have changed since the Trainer "
-                "was made",
+                f"the layers or dtypes of this {type(self._module).__name__} have changed since "
+                "the Trainer was made",
                 "make a new Trainer",
             )
         before, self._switches = self._switches, self._present_switches()
@@ -64,6 +64,8 @@ class Link:
                 part._original = Original(part._original.module)
                 vars(part).update(settings_of(part._original.attributes))
                 EDITS.note(setting=True)
+        if self._model._original.forget_stale():
+            EDITS.note(setting=True)
 
     @contextmanager
     def shared(self) -> Iterator[None]:
@@ -86,12 +88,7 @@ def _attributes_of(part: TorchModel) -> tuple[Any, Any]:
     attributes = vars(part._original.module)
     apart = ("training", "_parameters", "_buffers", "_modules")
     leaves, tree = flatten({k: v for k, v in attributes.items() if k not in apart})
-
-    def key(leaf: Any) -> Any:
-        is_plain_tensor = type(leaf) is torch.Tensor and not leaf.is_inference()
-        return repr(leaf) if is_setting(leaf) else (id(leaf), is_plain_tensor and leaf._version)
-
-    return (tree, list(map(key, leaves))), leaves
+    return (tree, [repr(leaf) if is_setting(leaf) else id(leaf) for leaf in leaves]), leaves
 
 
 def optimizer_like(theirs: Any, model: Any) -> optim.Optimizer:

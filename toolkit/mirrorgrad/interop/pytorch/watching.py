@@ -6,6 +6,7 @@ calls the result. Each call of a PyTorch function gets a note, whose number its 
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,14 +23,17 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from mirrorgrad.interop.pytorch.branches import Branches
+from mirrorgrad.interop.pytorch.rewritten import averaging_batch_norm, gaussian_nll_loss
 from mirrorgrad.interop.pytorch.sequences import STAND_INS
-from mirrorgrad.interop.pytorch.steps import Globals, Region
+from mirrorgrad.interop.pytorch.steps import Region
+from mirrorgrad.interop.pytorch.surroundings import Surroundings
 from mirrorgrad.origin import Origin, is_library, origin_of
 
 NOTE = "mirrorgrad"
 #: What a `print` in `forward` shows for a number, since an export has none.
 UNKNOWN_NUMBER = "?"
 
+_REPLACED = {**STAND_INS, torch.nn.functional.gaussian_nll_loss: gaussian_nll_loss}
 _NOT_FOLLOWED = {
     torch.Tensor.register_hook: "Tensor.register_hook",
     torch.Tensor.backward: "Tensor.backward",
@@ -62,13 +66,14 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self.kept: list[Any] = []
         #: Every tensor that was an argument, by identity, with the line that first used it.
         self.used: dict[int, tuple[Any, Origin]] = {}
-        self.globals: Globals = {}
+        self.surroundings = Surroundings()
         #: The real tensors that are not the model's variables, each with its copy.
         self.outsiders: list[tuple[Any, Any]] = []
         self._stand_ins, self._top = dict(stand_ins), top
         self._made: dict[int, tuple[Any, Note, int]] = {}
         self._frames: list[FrameType] = []
         self._role: tuple[Any, ...] = ()
+        self._batches: Any = None
 
     def user_frame(self) -> FrameType | None:
         """The innermost frame of the user's within the model."""
@@ -92,8 +97,10 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if func is torch.Tensor.__format__ and args[1]:
             return UNKNOWN_NUMBER
         if func is torch.Tensor.__float__ and _calling_module() == "torch.nn.modules.batchnorm":
-            self.missing.append(("BatchNorm with momentum=None", self.here()))
+            self._batches = args[0]  # for momentum=None; batch_norm is called next
             return 1.0
+        if func is torch.nn.functional.batch_norm and self._batches is not None:
+            func, self._batches = functools.partial(averaging_batch_norm, self._batches), None
         if func in _NOT_FOLLOWED or func == torch.Tensor.data.__set__:
             return self._not_followed(func, args)
         if func == torch.Tensor.data.__get__:
@@ -104,7 +111,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         note = Note(origin, self.region, not torch.is_grad_enabled(), role=self._role)
         self.notes.append(note)
         with patch.dict(get_current_meta(), custom={NOTE: len(self.notes) - 1}):
-            result = STAND_INS.get(func, func)(*args, **kwargs)
+            result = _REPLACED.get(func, func)(*args, **kwargs)
         made = _tensors_in(result)
         for tensor in _tensors_in((args, kwargs)) if made or result is None else ():
             self.used.setdefault(id(tensor), (tensor, origin))
@@ -175,9 +182,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
     def look_at(self, frame: FrameType | None) -> None:
         """A result is assigned only after its call, so each call looks for the ones before it."""
         if frame is not None and frame not in self._frames:
-            self._frames, space = [*self._frames[-1:], frame], frame.f_globals
-            for name in space.keys() & frame.f_code.co_names:
-                self.globals.setdefault((id(space), name), (space, space[name]))
+            self._frames = [*self._frames[-1:], frame]
+            self.surroundings.note_globals(frame)
         for each in self._frames:
             for name, value in each.f_locals.items():
                 if id(value) in self._made and name.isidentifier() and name not in _NO_NAMES:

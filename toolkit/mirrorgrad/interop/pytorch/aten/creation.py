@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from mirrorgrad.interop.pytorch.aten.pointwise import scaled
+from mirrorgrad.interop.pytorch.aten.pointwise import detach, scaled
 from mirrorgrad.interop.pytorch.aten.registry import as_tensor, aten
 from mirrorgrad.ir.dims import Dim, Size
 from mirrorgrad.ir.recording import Array
 from mirrorgrad.nn import functional as F
 from mirrorgrad.nn.randomness import next_uniform
 from mirrorgrad.ops.creation import arange
+from mirrorgrad.ops.elementwise import cast
 from mirrorgrad.ops.shapes import stretched
 
 
@@ -81,6 +82,43 @@ def _bernoulli(x: Array, p: Array = None) -> Array:
 @aten("normal_")
 def _normal(x: Array, mean: float, std: float) -> Array:
     return mean + std * F.randn_like(x)
+
+
+@aten("normal")
+def _normal_around(mean: Array, result: np.dtype, std: Array, size: Any = None) -> Array:
+    """A draw, and so without a gradient."""
+    mean, std = detach(as_tensor(mean, result)), detach(as_tensor(std, result))
+    return _normal(mean + std if size is None else _filled(size, 0, result), mean, std)
+
+
+def _integers(shape: Sequence[Dim], low: Dim, high: Dim) -> Array:
+    return low + cast(cast(next_uniform(tuple(shape)), np.float64) * (high - low), np.int64)
+
+
+@aten("randint")
+def _randint(first: Dim, size: Sequence[Dim], high: Dim = None) -> Array:
+    return _integers(size, 0, first) if high is None else _integers(size, first, high)
+
+
+@aten("randint_like")
+def _randint_like(x: Array, high: Dim, low: Dim = 0) -> Array:
+    return _integers(x.shape, low, high)
+
+
+@aten("randperm")
+def _randperm(n: Dim) -> Array:
+    return np.argsort(next_uniform((n,)))
+
+
+@aten("multinomial")
+def _multinomial(weights: Array, num_samples: int, replacement: bool) -> Array:
+    """A race, in which each class arrives after an exponential time with its weight as the rate."""
+    weights = detach(weights)
+    if replacement:
+        *rows, classes = weights.shape
+        weights = stretched(weights[..., None, :], (*rows, num_samples, classes))
+    order = np.argsort(-weights / _exponential(weights, 1), -1)
+    return order[..., 0] if replacement else order[..., :num_samples]
 
 
 @aten("uniform_")

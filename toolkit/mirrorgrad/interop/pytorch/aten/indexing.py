@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from mirrorgrad.interop.pytorch.aten.pointwise import detach
 from mirrorgrad.interop.pytorch.aten.registry import along, as_tensor, aten, axis_of
 from mirrorgrad.ir.dims import Dim
 from mirrorgrad.ir.recording import Array
@@ -92,14 +94,25 @@ def _index_fill(x: Array, dim: int, index: Array, value: Array) -> Array:
     return _written(x, along(x, dim, index), value)
 
 
+def _positions(x: Array) -> list[Array]:
+    """Each element's position along each axis, in shapes that broadcast."""
+    return [
+        reshaped(arange(stop=size), (size, *[1] * (x.ndim - at - 1)))
+        for at, size in enumerate(x.shape)
+    ]
+
+
+@aten("fill_diagonal")
+def _fill_diagonal(x: Array, fill_value: Any) -> Array:
+    first, *others = _positions(x)
+    is_diagonal = functools.reduce(np.logical_and, [first == other for other in others])
+    return np.where(is_diagonal, as_tensor(fill_value, x.dtype), x)
+
+
 def _places(index: Array, dim: int) -> tuple[Array, ...]:
     """Unlike NumPy's, the index may be shorter than the array along the other axes."""
-    return tuple(
-        index
-        if at == axis_of(index, dim)
-        else reshaped(arange(stop=size), (size, *[1] * (index.ndim - at - 1)))
-        for at, size in enumerate(index.shape)
-    )
+    axis = axis_of(index, dim)
+    return tuple(index if at == axis else each for at, each in enumerate(_positions(index)))
 
 
 def _cut_to(source: Array, index: Array) -> Array:
@@ -119,6 +132,42 @@ def _scatter(x: Array, dim: int, index: Array, src: Array = None, value: Any = N
 @aten("scatter_add")
 def _scatter_add(x: Array, dim: int, index: Array, src: Array) -> Array:
     return added_at(x, _places(index, dim), _cut_to(src, index))
+
+
+@aten("scatter_reduce", reduce=("sum", "mean", "amax", "amin"))
+def _scatter_reduce(
+    x: Array, dim: int, index: Array, src: Array, reduce: str, include_self: bool
+) -> Array:
+    src = _cut_to(src, index)
+
+    def total(start: Array, parts: Array) -> Array:
+        return added_at(as_tensor(start, x.dtype), _places(index, dim), as_tensor(parts, x.dtype))
+
+    arrivals = total(np.zeros_like(x), np.ones_like(src))
+    stays = (arrivals == 0) | include_self
+    if reduce in ("sum", "mean"):
+        summed = total(np.where(stays, x, 0), src)
+        if reduce == "sum":
+            return summed
+        return summed / (arrivals + stays) if x.dtype.kind == "f" else summed // (arrivals + stays)
+    # Of the values for one place the last is kept, so they are written with the extreme last.
+    order = np.argsort(src if reduce == "amax" else -src, dim)
+    places, values = (np.take_along_axis(each, order, dim) for each in (index, src))
+    best = _written(x, _places(places, dim), values)
+    extreme = np.maximum if reduce == "amax" else np.minimum
+    best = detach(extreme(best, x) if include_self else best)
+    if x.dtype.kind != "f":
+        return best
+    # A tie shares the gradient. PyTorch counts `x` in it even if `x` is left out.
+    own, wins = x == best, src == best[_places(index, dim)]
+    zero = total(_slope_only(x, own & stays), _slope_only(src, wins))
+    return best + zero / np.maximum(total(own, wins), 1)
+
+
+def _slope_only(x: Array, chosen: Array) -> Array:
+    """Zeros, which have the gradient of `x` where it is chosen."""
+    x = np.where(chosen & np.isfinite(x), x, 0)
+    return x - detach(x)
 
 
 @aten("copy")
