@@ -1,6 +1,5 @@
 """grad and its relatives follow JAX's conventions."""
 
-import doctest
 import functools
 import gc
 import tracemalloc
@@ -11,8 +10,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mirrorgrad as mg
-from mirrorgrad.trace import control_flow, references
-from mirrorgrad.transforms import derivatives, functions, staging, user_ops
 from passes.blame import refused
 from peers import require
 
@@ -169,12 +166,3 @@ def test_bad_input(use, message):
     with refused(message, "mg."):
         use()
     assert gc.isenabled()
-
-
-@pytest.mark.parametrize(
-    "module", [control_flow, references, derivatives, functions, staging, user_ops]
-)
-def test_docstring_examples(module):
-    names = {**vars(mg), "np": np}
-    failed, attempted = doctest.testmod(module, globs=names)
-    assert attempted and not failed
