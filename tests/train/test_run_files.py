@@ -214,7 +214,7 @@ def at_line(count):
         count -= 1
         return on_line if count else os.kill(os.getpid(), signal.SIGKILL)
     def on_call(frame, *_):
-        return on_line if frame.f_code.co_name == "write_tensors" else None
+        return on_line if frame.f_code.co_name in ("write_tensors", "replacing") else None
     return lambda: sys.settrace(on_call)
 
 def at_byte(count):  # the system kills it in the middle of a write
