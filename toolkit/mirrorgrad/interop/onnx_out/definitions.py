@@ -150,6 +150,8 @@ _DEFINITIONS: dict[str, Callable[..., Array | None]] = {
     "square": lambda x: x * x,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "trunc": lambda x: np.where(x < 0, np.ceil(x), np.floor(x)),
+    # Schedules work in float64, for which an older ONNX Runtime has Sin but no Cos.
+    "cos": lambda x: 1 - 2 * np.square(np.sin(x / 2)) if x.dtype == np.float64 else None,
     "exp2": lambda x: 2**x,
     "expm1": lambda x: np.tanh(x / 2) * (np.exp(x) + 1),
     "log1p": _log1p,
