@@ -11,6 +11,7 @@ import safetensors.numpy
 
 import mirrorgrad as mg
 from mirrorgrad import nn, optim
+from mirrorgrad.ir.labels import labels_of
 from mirrorgrad.train import container
 from peers import require
 from train.training_examples import X, Y, assert_same_bits, fit, plain, stateful
@@ -283,3 +284,8 @@ def test_wrong_weights_are_refused_whole(last, tmp_path):
     with pytest.raises(mg.MirrorgradError, match=r"2\.weight"):
         mg.load_weights(model, tmp_path / "weights")
     assert_same_bits(model.state_dict(), plain().model.state_dict())
+
+
+def test_a_nodes_label_has_the_six_fields_of_format_1():
+    program = mg.trace(np.sin, 1.0)
+    assert {len(label) for label in labels_of(program[program.entry])["nodes"]} == {6}

@@ -21,8 +21,14 @@ def _labelled_nodes(function: Function) -> list[Node]:
 def labels_of(function: Function) -> dict[str, Any]:
     return {
         "arguments": [argument.name for argument in function.arguments],
-        "nodes": [[node.names, *node.origin] for node in _labelled_nodes(function)],
+        "nodes": [[node.names, *_stored(node.origin)] for node in _labelled_nodes(function)],
     }
+
+
+def _stored(origin: Origin) -> list[Any]:
+    """The last field is optional in the file."""
+    fields = [origin.file, origin.line, origin.source, origin.scope, origin.recomputed]
+    return fields + [True] * origin.is_pytorch
 
 
 def with_labels(function: Function, labels: dict[str, Any]) -> Function:
