@@ -5,8 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from mirrorgrad.errors import UnsupportedError
+from mirrorgrad.origin import Origin
 
 _PLACES_SHOWN = 3
+
+
+def place_of(origin: Origin) -> str:
+    layer = f"in {'.'.join(origin.scope)}" if origin.scope else ""
+    line = f"{origin.place}{', ' * bool(layer)}{layer}: {origin.source}"
+    return line if origin.file else layer
 
 
 def unsupported_ops(problem: str, uses: Iterable[tuple[str, str]], fix: str) -> UnsupportedError:

@@ -69,6 +69,11 @@ class Elementwise(TensorOp):
         return dtype
 
 
+def operand_dtype(dtypes: Sequence[np.dtype], result: np.dtype) -> np.dtype:
+    """The dtype in which NumPy works an elementwise op out."""
+    return result if result.kind == "f" else np.result_type(*dtypes)
+
+
 astype = Elementwise(
     "astype", lambda x, dtype: x.astype(dtype), "x", lambda g, out, x, dtype: g,
     samples=[Sample(real("n", 3), dtype=np.dtype(name)) for name in ("float64", "int32", "bool")],

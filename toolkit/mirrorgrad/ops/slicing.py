@@ -33,6 +33,11 @@ def out_of_range(position: Any, size: Dim, axis: int) -> OutOfRangeError:
     )
 
 
+def ranges_of(key: Key) -> list[tuple[Dim, Dim, int]]:
+    """What the key takes along each axis. A position is a range of one."""
+    return [e if isinstance(e, tuple) else (e, e + 1, 1) for e in key if e is not None]
+
+
 def _select(old: Layout, key: Key) -> Layout:
     require(
         len(key) - key.count(None) == len(old.shape),

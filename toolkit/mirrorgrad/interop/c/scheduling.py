@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mirrorgrad.interop.export.entries import Entry
-from mirrorgrad.interop.export.tensors_only import place_of
-from mirrorgrad.interop.unsupported import unsupported_ops
+from mirrorgrad.interop.unsupported import place_of, unsupported_ops
 from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.graph import Node
 from mirrorgrad.ir.op import CONST, PARAM
@@ -114,7 +113,7 @@ def schedules(entries: Sequence[Entry]) -> list[Schedule]:
     prepared = [Prepared(entry.program, entry.program.entry) for entry in entries]
     lowered = [list(map(each.lowered, entry.program)) for each, entry in zip(prepared, entries)]
     missing = [
-        (f"{node.op.name} of {', '.join(map(str, types))}", place_of(node))
+        (f"{node.op.name} of {', '.join(map(str, types))}", place_of(node.origin))
         for functions in lowered
         for function in functions
         for node in function.nodes

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from mirrorgrad.errors import UnsupportedError
-from mirrorgrad.interop.unsupported import unsupported_ops
+from mirrorgrad.interop.unsupported import place_of, unsupported_ops
 from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.graph import Node
 from mirrorgrad.ir.library import Library
@@ -37,19 +37,13 @@ _FIX = (
 )
 
 
-def place_of(node: Node) -> str:
-    origin = node.origin
-    parts = [origin.file and f"{origin.place}: {origin.source}", ".".join(origin.scope)]
-    return " in ".join(filter(None, parts))
-
-
 def tensors_only(program: Program) -> Program:
     """The entry alone, which must take and return tensors."""
     program = _without_calls(program)
     if any(node.effect for function in program.values() for node in function.nodes):
         program = _without_calls(dead_code(partial_eval(program)))
     obstacles = [
-        (what, place_of(node))
+        (what, place_of(node.origin))
         for function in program.values()
         for node in function.nodes
         if (what := _obstacle(node))

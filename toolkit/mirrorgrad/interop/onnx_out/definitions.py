@@ -15,10 +15,10 @@ from mirrorgrad.ir.dims import Shape, is_symbolic
 from mirrorgrad.ir.recording import Array
 from mirrorgrad.ops.base import TensorOp, known_number
 from mirrorgrad.ops.creation import arange
-from mirrorgrad.ops.elementwise import Elementwise, cast
+from mirrorgrad.ops.elementwise import Elementwise, cast, operand_dtype
 from mirrorgrad.ops.gathering import gather, scatter, scatter_add
 from mirrorgrad.ops.shapes import broadcast_to, full, reshaped
-from mirrorgrad.ops.slicing import Key, index, pad
+from mirrorgrad.ops.slicing import Key, index, pad, ranges_of
 from mirrorgrad.ops.transcendental import sigmoid
 from mirrorgrad.ops.typing_rules import total_dtype
 from mirrorgrad.ops.windows import Pair, fold, window_counts
@@ -78,7 +78,7 @@ def _positions(shape: Shape) -> Array:
 def _update(x: Array, part: Array, key: Key) -> Array:
     """Most updates are a slice's gradient, which is that slice's adjoint padded with zeros."""
     maker = x.owner.builder.nodes[x.value.node]
-    ranges = [e if isinstance(e, tuple) else (e, e + 1, 1) for e in key if e is not None]
+    ranges = ranges_of(key)
     if maker.op is broadcast_to and x.ndim and all(step == 1 for *_, step in ranges):
         fill = x.owner.tracer(maker.args[0])
         widths = tuple((start, size - stop) for (start, stop, _), size in zip(ranges, x.shape))
@@ -176,11 +176,6 @@ _DEFINITIONS: dict[str, Callable[..., Array | None]] = {
     "cumprod": _cumprod,
     "recurrence": lambda a, b, axis: _running(lambda last, a, b: a * last + b, a, b, axis=axis),
 }
-
-
-def operand_dtype(dtypes: Sequence[np.dtype], result: np.dtype) -> np.dtype:
-    """The dtype in which NumPy works an elementwise op out."""
-    return result if result.kind == "f" else np.result_type(*dtypes)
 
 
 def defined(op: TensorOp, operands: Sequence[Array], attrs: Mapping[str, Any]) -> Array | None:

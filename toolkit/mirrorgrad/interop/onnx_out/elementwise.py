@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mirrorgrad.interop.onnx_out.definitions import operand_dtype
 from mirrorgrad.interop.onnx_out.graph import Graph, Tensor
 from mirrorgrad.ir.types import TensorType
+from mirrorgrad.ops.elementwise import operand_dtype
 
 #: ONNX Runtime has these for float32 alone.
 FLOAT32_ONLY = {

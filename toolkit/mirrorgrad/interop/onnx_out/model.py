@@ -13,12 +13,11 @@ from onnx import helper, numpy_helper
 from mirrorgrad.errors import LimitError
 from mirrorgrad.interop.export.batches import BatchRules
 from mirrorgrad.interop.export.entries import Entry
-from mirrorgrad.interop.export.tensors_only import place_of
 from mirrorgrad.interop.onnx_out.definitions import defined, exact_sigmoid
 from mirrorgrad.interop.onnx_out.elementwise import COVERED, FLOAT32_ONLY, elementwise
 from mirrorgrad.interop.onnx_out.graph import Graph, Tensor, value_info
 from mirrorgrad.interop.onnx_out.operators import OPERATORS, empty, fits_whole, flipped
-from mirrorgrad.interop.unsupported import unsupported_ops
+from mirrorgrad.interop.unsupported import place_of, unsupported_ops
 from mirrorgrad.ir.function import Function
 from mirrorgrad.ir.graph import Node
 from mirrorgrad.ir.op import CONST, PARAM
@@ -81,7 +80,7 @@ class _Writer:
             {"cond": self._if, "while_loop": self._loop}[name](node, args, outputs)
             return outputs
         if what := _what_is_missing(node):
-            self.missing.append((what, place_of(node)))
+            self.missing.append((what, place_of(node.origin)))
             return [g.fresh(name)]
         if name in COVERED:
             return [elementwise(g, name, args, node.types[0])]

@@ -13,7 +13,7 @@ from mirrorgrad.interop.onnx_out.elementwise import as_dtype, working
 from mirrorgrad.interop.onnx_out.graph import Graph, Tensor
 from mirrorgrad.ir.dims import Dim, Shape, is_symbolic
 from mirrorgrad.ir.types import TensorType
-from mirrorgrad.ops.slicing import Key, Widths
+from mirrorgrad.ops.slicing import Key, Widths, ranges_of
 from mirrorgrad.ops.typing_rules import around_axis
 from mirrorgrad.ops.windows import Pair
 
@@ -37,7 +37,7 @@ def empty(g: Graph, out: TensorType) -> str:
 
 
 def _index(g: Graph, out: TensorType, x: Tensor, key: Key) -> str:
-    ranges = [e if isinstance(e, tuple) else (e, e + 1, 1) for e in key if e is not None]
+    ranges = ranges_of(key)
     cuts = [(*cut, axis) for axis, cut in enumerate(ranges) if cut != (0, x.type.shape[axis], 1)]
     name = x.name
     if out.size == 0:

@@ -28,7 +28,7 @@ from mirrorgrad.interop.pytorch.original import PlainFunction
 from mirrorgrad.interop.pytorch.reading import Reader
 from mirrorgrad.interop.pytorch.steps import Graph, Slot, Step
 from mirrorgrad.interop.pytorch.watching import NOTE, UNKNOWN_NUMBER, Watcher, calling_frame
-from mirrorgrad.interop.unsupported import unsupported_ops
+from mirrorgrad.interop.unsupported import place_of, unsupported_ops
 from mirrorgrad.ir.dims import Size
 from mirrorgrad.ir.recording import computing
 from mirrorgrad.ir.tree import flatten
@@ -289,13 +289,7 @@ def _refuse_missing(steps: Sequence[Step], watcher: Watcher, title: str) -> None
     if missing:
         raise unsupported_ops(
             f"{title} uses what Mirrorgrad does not cover",
-            [(what, _place(origin)) for what, origin in missing],
+            [(what, place_of(origin)) for what, origin in missing],
             "write these lines with other operators, in float32 or float64, and remove any hook on "
             "gradients; or convert only the submodule that you want to look at",
         )
-
-
-def _place(origin: Origin) -> str:
-    layer = f"in {'.'.join(origin.scope)}" if origin.scope else ""
-    line = f"{origin.place}{', ' * bool(layer)}{layer}: {origin.source}"
-    return line if origin.file else layer

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -15,6 +14,7 @@ from mirrorgrad.interop.pytorch.memory import changed_in_place
 from mirrorgrad.interop.pytorch.original import PlainFunction
 from mirrorgrad.interop.pytorch.steps import Slot, Step, slots_in
 from mirrorgrad.interop.pytorch.watching import Mark, Watcher
+from mirrorgrad.ir.op import attr_key
 from mirrorgrad.ir.tree import flatten
 from mirrorgrad.origin import Origin, definition_of
 
@@ -22,8 +22,8 @@ from mirrorgrad.origin import Origin, definition_of
 _SECOND_CALL = -1
 
 
-def _generators() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state()))
+def _generators() -> Any:
+    return attr_key((random.getstate(), np.random.get_state()))
 
 
 class Snapshot:

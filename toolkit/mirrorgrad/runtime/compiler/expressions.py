@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mirrorgrad.ir.graph import Node
+from mirrorgrad.ops.elementwise import operand_dtype
 from mirrorgrad.runtime.compiler.kernels import type_name
 
 #: How many additions each function takes as long as. Those not listed call the C library.
@@ -75,7 +76,7 @@ def converted(text: str, given: np.dtype, wanted: np.dtype) -> str:
 def element(expression: str, node: Node, operands: Sequence[tuple[str, np.dtype]]) -> str:
     """One element of an elementwise node, from the names and dtypes of its operands' elements."""
     result = node.types[0].dtype
-    common = result if result.kind == "f" else np.result_type(*(dtype for _, dtype in operands))
+    common = operand_dtype([dtype for _, dtype in operands], result)
     names = [converted(name, dtype, common) for name, dtype in operands]
     if expression.startswith("y if x else"):
         names[0] = converted(*operands[0], np.dtype(bool))
